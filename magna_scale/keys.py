@@ -39,7 +39,7 @@ LOSS_KEYS = {"label_smoothing": 0.0, "consistency_weight": 0.0, "consistency_tem
 # Keys that a stored config may lack, and the values with which it was then trained.
 OPTIONAL_KEYS: dict[str, dict[str, Any]] = {
     "model": LOSS_KEYS,
-    "data": {"use_features": True, "label_input": False, "hidden_share": 0.5},
+    "data": {"use_features": True, "label_input": False, "hidden_share": 0.5, "normalize_rows": False},
 }
 
 

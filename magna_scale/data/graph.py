@@ -21,14 +21,20 @@ COMMUNITY_SIZE = 2048  # their rows of one head fit a core's own cache
 
 class Graph:
     def __init__(
-        self, store: Store, *, standardize: bool = False, direction_as_relation: bool = False, label_input: bool = False
+        self,
+        store: Store,
+        *,
+        normalize_rows: bool = False,
+        standardize: bool = False,
+        direction_as_relation: bool = False,
+        label_input: bool = False,
     ) -> None:
         if direction_as_relation and store.direction is None:
             raise InputError(
                 f"data.direction_as_relation needs a directed graph with data.symmetrize on, and all edges "
                 f"of {store.title} are of one kind here. Set it to false."
             )
-        self.store, self.label_input = store, label_input
+        self.store, self.normalize_rows, self.label_input = store, normalize_rows, label_input
         self.num_inputs = store.num_features + label_input * store.num_classes
         self.num_relations = len(DIRECTIONS) if direction_as_relation else None
         self.scaling = np.stack([store.feature_mean, store.feature_std]) if standardize else None
@@ -58,6 +64,10 @@ class Graph:
         x = aligned_empty((len(nodes), self.num_inputs), np.float32)
         scaling = np.empty((2, 0), np.float32) if self.scaling is None else self.scaling
         _gather_rows(self.store.features, nodes.astype(np.int64, copy=False), scaling[0], scaling[1], x)
+        if self.normalize_rows:
+            own = x[:, : self.store.num_features]
+            sums = np.abs(own).sum(axis=1, keepdims=True)
+            own /= np.where(sums > 0, sums, 1)
         if self.label_input:
             train, classes = self.store.splits["train"], x[:, self.store.num_features :]
             (rows,) = (train.take(train.searchsorted(nodes), mode="clip") == nodes).nonzero()

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from magna_scale.ops.sparse import SparseProduct
+
 ROWS = 4096
 SMALL_INPUT = 2**20  # up to this many numbers, chunks cost more than they save
 SMALL_WEIGHT = 2**13  # and so does a convolution
@@ -16,7 +18,8 @@ WIDE_VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_c
 
 def in_chunks(function: Callable[..., tuple[Tensor, ...]], *tensors: Tensor) -> tuple[Tensor, ...]:
     """``function(*tensors)``, a chunk of rows at a time: its temporaries then stay in cache, and reuse their pages."""
-    if not tensors[0].is_cpu or tensors[0].numel() <= SMALL_INPUT or torch.compiler.is_compiling():
+    first = tensors[0]
+    if not first.is_cpu or first.is_sparse_csr or first.numel() <= SMALL_INPUT or torch.compiler.is_compiling():
         return function(*tensors)
     results = map(function, *(tensor.split(ROWS) for tensor in tensors))
     return tuple(torch.cat(parts) for parts in zip(*results, strict=True))
@@ -25,6 +28,9 @@ def in_chunks(function: Callable[..., tuple[Tensor, ...]], *tensors: Tensor) -> 
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         """Only whole chunks become convolutions, because oneDNN compiles and keeps a kernel for each shape."""
+        if x.is_sparse_csr and x.is_cpu and x.dtype == self.weight.dtype == torch.float32 and not x.requires_grad:
+            out = SparseProduct.apply(x, self.weight)
+            return out if self.bias is None else out + self.bias
         chunk = x.is_cpu and x.dtype == torch.float32 and x.shape[:-1] == (ROWS,)
         if not (WIDE_VECTORS and chunk and self.weight.numel() > SMALL_WEIGHT):
             return super().forward(x)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from magna_scale.jit import opaque
+from magna_scale.ops.sparse import with_values
 
 LEVELS = 2**16  # on the CPU, the chance of dropping is rounded to a multiple of 1 ÷ LEVELS
 
@@ -24,6 +25,8 @@ def survivors(shape: Sequence[int], p: float, device: torch.device) -> Tensor:
 
 class Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_sparse_csr:
+            return with_values(x, self.forward(x.values()))
         if not (self.training and x.is_cpu and 0 < self.p < 1):
             return super().forward(x)
         # As bytes, because torch converts those to floats much faster than it does booleans.

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from magna_scale.data.graph import Graph
+from magna_scale.ops.sparse import if_sparse
 from magna_scale.sampling.batch import Courier, Parcel, hide_labels
 from magna_scale.sampling.sampler import Sampler
 
@@ -103,8 +104,10 @@ class BatchLoader:
         if not self.method.constant:
             return self._draw(positions)
         missing = [position for position in positions if position not in self._kept]
-        if missing:
-            self._kept.update(zip(missing, self._draw(missing), strict=True))
+        for position, batch in zip(missing, self._draw(missing) if missing else [], strict=True):
+            if batch.x.is_cpu and self.hidden_share is None:
+                batch.x_sparse = if_sparse(batch.x)
+            self._kept[position] = batch
         return (copy.copy(self._kept[position]) for position in positions)
 
     def _draw(self, positions: list[int]) -> Iterator["Data"]:

@@ -189,7 +189,10 @@ class NodeClassifier(LightningModule):
 
     def _logits(self, batch: Any, rows: int) -> Tensor:
         x, edge_type = batch.x.to(next(self.parameters()).dtype), batch.get("edge_type")
-        if is_plain_magna(self.network) and type(self).forward is NodeClassifier.forward:
+        unchanged = type(self).forward is NodeClassifier.forward
+        if unchanged and "x_sparse" in batch and _takes_sparse(self.network, x):
+            x = batch.x_sparse
+        if unchanged and is_plain_magna(self.network):
             edges = batch.get("adjacency") or batch.edge_index
             return _at_least_float32(self.network(x, edges, edge_type, num_targets=rows))
         return _at_least_float32(self(x, batch.edge_index, edge_type)[:rows])
@@ -234,6 +237,12 @@ def _check_batch(batch: Any) -> None:
             "NodeClassifier takes batches with n_id, whose first batch_size nodes are the targets. "
             "Use GraphDataModule, or a loader like PyG's NeighborLoader."
         )
+
+
+def _takes_sparse(network: nn.Module, x: Tensor) -> bool:
+    """Only this package's own networks do, and only in full precision."""
+    ours = type(network).__module__.startswith("magna_scale.")
+    return ours and x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
 def _at_least_float32(logits: Tensor) -> Tensor:

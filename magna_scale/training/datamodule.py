@@ -51,6 +51,7 @@ class GraphDataModule(LightningDataModule):
         use_features: false leaves the features out, so that the network has only label_input and the edges.
         label_input: Give the network each training node's label, one-hot, after its features.
         hidden_share: With label_input, the share of a step's targets whose labels are hidden. Only they have a loss.
+        normalize_rows: Scale each node's features so that their magnitudes sum to 1, as is usual for bags of words.
         standardize: Scale each feature to mean 0 and deviation 1 over the training nodes.
         symmetrize: Let each edge of a directed graph carry messages both ways.
         direction_as_relation: Give the network each edge's direction (forward, reverse, both) as its type.
@@ -75,6 +76,7 @@ class GraphDataModule(LightningDataModule):
         use_features: bool = True,
         label_input: bool = False,
         hidden_share: float = 0.5,
+        normalize_rows: bool = False,
         standardize: bool = False,
         symmetrize: bool = True,
         direction_as_relation: bool = False,
@@ -99,8 +101,8 @@ class GraphDataModule(LightningDataModule):
         self.source = find_source(dataset, self.root, use_features)
         self.sampler = sampler or NeighborSampler()
         self.use_features, self.label_input, self.hidden_share = use_features, label_input, hidden_share
+        self.normalize_rows, self.standardize, self.symmetrize = normalize_rows, standardize, symmetrize
         self._check_inputs()
-        self.standardize, self.symmetrize = standardize, symmetrize
         self.direction_as_relation = direction_as_relation
         self.evaluation, self.chunk_size, self.num_workers = evaluation, chunk_size, num_workers
         self.features_on_gpu, self.gpu_memory_gb = features_on_gpu, gpu_memory_gb
@@ -112,7 +114,7 @@ class GraphDataModule(LightningDataModule):
         store = open_store(self.source, self.store_dir, self.symmetrize, self.use_features)
         if self.stage_dir is not None:
             store = staged(store, self.stage_dir)
-        options = "standardize", "direction_as_relation", "label_input"
+        options = "normalize_rows", "standardize", "direction_as_relation", "label_input"
         return Graph(store, **{name: getattr(self, name) for name in options})
 
     @property
@@ -155,7 +157,7 @@ class GraphDataModule(LightningDataModule):
 
     def settings(self) -> dict[str, Any]:
         """The arguments that build this module again, as plain values."""
-        inputs = "use_features", "label_input", "hidden_share", "standardize"
+        inputs = "use_features", "label_input", "hidden_share", "normalize_rows", "standardize"
         plain = *inputs, "symmetrize", "direction_as_relation", "evaluation", "chunk_size"
         return {
             "dataset": self.source.name,
@@ -182,6 +184,8 @@ class GraphDataModule(LightningDataModule):
 
     def _check_inputs(self) -> None:
         check_fraction("data.hidden_share", self.hidden_share)
+        if self.normalize_rows and self.standardize:
+            raise InputError("data.normalize_rows and data.standardize are two ways to scale; set one to false.")
         if not (self.use_features or self.label_input):
             raise InputError("data.use_features is false, which leaves no input; set data.label_input to true.")
         if self.label_input and self.hidden_share == 0:
@@ -192,8 +196,13 @@ class GraphDataModule(LightningDataModule):
                 "network would never see a label; lower it, as to 0.5."
             )
 
+    def _trains_on_whole_graph(self) -> bool:
+        """Then one kept batch is exact too, fits in memory, and is quicker than going head by head."""
+        trainer = self.trainer
+        return self.sampler.constant and trainer is not None and trainer.state.fn == "fit" and trainer.world_size == 1
+
     def _evaluating(self, nodes: np.ndarray) -> WholeGraph | BatchLoader:
-        if self.evaluation == "exact":
+        if self.evaluation == "exact" and not self._trains_on_whole_graph():
             host_bytes = default_host_bytes() if self.memory_gb is None else 1e9 * self.memory_gb
             local_ranks = 1 if self.trainer is None else self.trainer.num_devices
             budget = Budget(1e9 * self.gpu_memory_gb, host_bytes, local_ranks, self.scratch_dir)

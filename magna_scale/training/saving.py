@@ -16,6 +16,8 @@ from magna_scale.training.resume import Place
 from magna_scale.training.run_directory import RunDirectory
 from magna_scale.training.signals import STOP_SIGNALS, Interrupted, StopRequests
 
+FULL_BATCH_SECONDS = 10  # epochs of one batch can take less time than a save, so they are saved at most this often
+
 
 class Saving(Callback):
     """Saves only where nothing is half done: before a step, during validation, and at the end.
@@ -41,6 +43,7 @@ class Saving(Callback):
         self.validated_step = 0
         self.place = Place(0, 0, False)
         self._saved_at = time.monotonic()
+        self._first_step = True
         self._accumulating = False  # gradients are not saved, so a step must not be half accumulated
 
     @property
@@ -74,7 +77,13 @@ class Saving(Callback):
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
         self.place = self.place._replace(validating=False)
-        self._checkpoint(trainer, always=self.place.position == 0)
+        if self.place.position > 0:
+            self._checkpoint(trainer)
+        elif self._first_step or trainer.train_dataloader.num_batches > 1:  # type: ignore[union-attr]
+            self._checkpoint(trainer, seconds=0)
+        else:
+            self._checkpoint(trainer, FULL_BATCH_SECONDS)
+        self._first_step = False
 
     def on_after_backward(self, trainer: Trainer, module: LightningModule) -> None:
         self._accumulating = True
@@ -108,12 +117,13 @@ class Saving(Callback):
         self.place = Place(trainer.current_epoch, 0, False) if trainer.is_last_batch else cut_short
         self.save(trainer, self.run.last)
 
-    def _checkpoint(self, trainer: Trainer, always: bool = False) -> None:
+    def _checkpoint(self, trainer: Trainer, seconds: float = math.inf) -> None:
+        """Save if the latest save is ``seconds`` old, or ``checkpoint_minutes``, or if the run must stop."""
         if self._accumulating:
             return
-        due = time.monotonic() - self._saved_at >= 60 * self.minutes
+        due = time.monotonic() - self._saved_at >= min(seconds, 60 * self.minutes)
         urgency, anywhere_due = self.ranks.highest(self.requests.urgency, due)
-        if always or urgency or anywhere_due:
+        if urgency or anywhere_due:
             self.save(trainer, self.run.last)
             self._saved_at = time.monotonic()
         if urgency:

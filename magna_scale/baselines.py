@@ -1,0 +1,171 @@
+"""The networks that the MAGNA paper compares with, built on PyG's layers.
+
+Unlike PyG's own models of these names, they have dropout on their input, as their papers do on citation graphs.
+"""
+
+import torch.nn.functional as F
+import torch_geometric.nn as pyg
+from torch import Tensor, nn
+
+from magna_scale.errors import check_choice, check_count, check_fraction
+from magna_scale.nn.conv import check_width
+from magna_scale.nn.dense import Linear
+from magna_scale.ops.dropout import Dropout
+
+__all__ = ["APPNP", "GAT", "GCN", "JKNet"]
+
+
+class GCN(nn.Module):
+    """Graph convolutional network (Kipf and Welling, ICLR 2017).
+
+    Args:
+        in_channels: Number of input features.
+        hidden_channels: Width between the layers.
+        num_layers: Number of convolutions.
+        out_channels: Number of outputs.
+        dropout: Dropout on each layer's input.
+    """
+
+    def __init__(
+        self, in_channels: int, hidden_channels: int, num_layers: int, out_channels: int, *, dropout: float = 0.5
+    ) -> None:
+        super().__init__()
+        self.dropout = _dropout(dropout)
+        sizes = _sizes(in_channels, hidden_channels, num_layers, out_channels)
+        self.convs = nn.ModuleList(_with_our_linear(pyg.GCNConv(*size)) for size in sizes)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        for index, conv in enumerate(self.convs):
+            x = conv(self.dropout(x.relu() if index else x), edge_index)
+        return x
+
+
+class GAT(nn.Module):
+    """Graph attention network (Veličković et al., ICLR 2018). Its last layer has one head.
+
+    Args:
+        in_channels: Number of input features.
+        hidden_channels: Width between the layers, counting all heads.
+        num_layers: Number of attention layers.
+        out_channels: Number of outputs.
+        heads: Number of attention heads; it must divide hidden_channels.
+        dropout: Dropout on each layer's input, and on the attention weights.
+        residual: Add each hidden layer's input to its output, where they are equally wide.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int,
+        *,
+        heads: int = 8,
+        dropout: float = 0.6,
+        residual: bool = False,
+    ) -> None:
+        super().__init__()
+        check_width("hidden_channels", hidden_channels, heads)
+        self.dropout, self.residual = _dropout(dropout), residual
+        *hidden, last = _sizes(in_channels, hidden_channels, num_layers, out_channels)
+        convs = [pyg.GATConv(inputs, outputs // heads, heads, dropout=dropout) for inputs, outputs in hidden]
+        self.convs = nn.ModuleList(map(_with_our_linear, [*convs, pyg.GATConv(*last, dropout=dropout)]))
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        for index, conv in enumerate(self.convs[:-1]):
+            out = F.elu(conv(self.dropout(x), edge_index))
+            x = x + out if self.residual and index else out
+        return self.convs[-1](self.dropout(x), edge_index)
+
+
+class APPNP(nn.Module):
+    """A perceptron whose outputs spread by personalised PageRank (Gasteiger et al., ICLR 2019).
+
+    Args:
+        in_channels: Number of input features.
+        hidden_channels: Width between the layers.
+        num_layers: Number of linear layers.
+        out_channels: Number of outputs.
+        hops: Number of propagation steps.
+        alpha: Share of a node's own output that each step restores.
+        dropout: Dropout on each linear layer's input.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int,
+        *,
+        hops: int = 10,
+        alpha: float = 0.1,
+        dropout: float = 0.5,
+    ) -> None:
+        super().__init__()
+        check_count("hops", hops, minimum=0)
+        check_fraction("alpha", alpha)
+        self.dropout, self.propagation = _dropout(dropout), pyg.APPNP(hops, alpha)
+        sizes = _sizes(in_channels, hidden_channels, num_layers, out_channels)
+        self.linears = nn.ModuleList(Linear(*size) for size in sizes)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        for index, linear in enumerate(self.linears):
+            x = linear(self.dropout(x.relu() if index else x))
+        return self.propagation(x, edge_index)
+
+
+class JKNet(nn.Module):
+    """Graph convolutions whose outputs all reach the classifier (Xu et al., ICML 2018).
+
+    Args:
+        in_channels: Number of input features.
+        hidden_channels: Width of the convolutions.
+        num_layers: Number of convolutions.
+        out_channels: Number of outputs.
+        mode: How their outputs are joined: cat or max.
+        dropout: Dropout on each layer's input.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int,
+        *,
+        mode: str = "cat",
+        dropout: float = 0.5,
+    ) -> None:
+        super().__init__()
+        check_choice("mode", mode, ("cat", "max"))
+        self.dropout, self.jump = _dropout(dropout), pyg.JumpingKnowledge(mode)
+        sizes = _sizes(in_channels, hidden_channels, num_layers, hidden_channels)
+        self.convs = nn.ModuleList(_with_our_linear(pyg.GCNConv(*size)) for size in sizes)
+        self.classifier = Linear(hidden_channels * (num_layers if mode == "cat" else 1), out_channels)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        outputs = [x]
+        for conv in self.convs:
+            outputs.append(conv(self.dropout(outputs[-1]), edge_index).relu())
+        return self.classifier(self.dropout(self.jump(outputs[1:])))
+
+
+def _sizes(in_channels: int, hidden_channels: int, num_layers: int, out_channels: int) -> list[tuple[int, int]]:
+    check_count("hidden_channels", hidden_channels)
+    check_count("num_layers", num_layers)
+    hidden = [hidden_channels] * (num_layers - 1)
+    return list(zip([in_channels, *hidden], [*hidden, out_channels], strict=True))
+
+
+def _dropout(chance: float) -> Dropout:
+    check_fraction("dropout", chance)
+    return Dropout(chance)
+
+
+def _with_our_linear(conv: nn.Module) -> nn.Module:
+    """The same layer with the same weights, made to take sparse features."""
+    weight = conv.get_parameter("lin.weight")
+    conv.lin = Linear(weight.size(1), weight.size(0), bias=False, device="meta")
+    conv.lin.weight = weight
+    return conv
