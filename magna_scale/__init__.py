@@ -1,6 +1,6 @@
 """Train MAGNA, the multi-hop attention graph neural network, on large graphs.
 
-The names in ``__all__`` are the public interface; the modules beneath are not.
+The names in ``__all__``, here and in ``baselines``, are the public interface; the other modules are not.
 Shapes use one legend throughout: N nodes, E edges, H heads, C channels a head, K hops, R relations.
 """
 
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from magna_scale.adjacency import Adjacency
+    from magna_scale.analysis.attention import multi_hop_attention
     from magna_scale.nn.conv import MAGNAConv
     from magna_scale.nn.model import MAGNA
     from magna_scale.ops.attention import attention_diffusion
@@ -30,6 +31,7 @@ __all__ = [
     "NodeClassifier",
     "WarmupCosineLR",
     "attention_diffusion",
+    "multi_hop_attention",
 ]
 
 # Loaded on first use, so that the model does not import Lightning and `--help` does not import torch.
@@ -44,6 +46,7 @@ _MODULES = {
     "NodeClassifier": "training.classifier",
     "WarmupCosineLR": "training.schedule",
     "attention_diffusion": "ops.attention",
+    "multi_hop_attention": "analysis.attention",
 }
 
 

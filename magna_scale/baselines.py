@@ -1,18 +1,21 @@
 """The networks that the MAGNA paper compares with, built on PyG's layers.
 
-Unlike PyG's own models of these names, they have dropout on their input, as their papers do on citation graphs.
+PyG's own models of these names lack the input dropout that the papers use on citation graphs, and its GraphSAGE cannot
+take ogbn-products in one pass.
 """
 
+import torch
 import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
+from magna_scale.adjacency import Adjacency
 from magna_scale.errors import check_choice, check_count, check_fraction
 from magna_scale.nn.conv import check_width
-from magna_scale.nn.dense import Linear
+from magna_scale.nn.dense import ROWS, Linear
 from magna_scale.ops.dropout import Dropout
 
-__all__ = ["APPNP", "GAT", "GCN", "JKNet"]
+__all__ = ["APPNP", "GAT", "GCN", "GraphSAGE", "JKNet"]
 
 
 class GCN(nn.Module):
@@ -149,6 +152,54 @@ class JKNet(nn.Module):
         for conv in self.convs:
             outputs.append(conv(self.dropout(outputs[-1]), edge_index).relu())
         return self.classifier(self.dropout(self.jump(outputs[1:])))
+
+
+class GraphSAGE(nn.Module):
+    """GraphSAGE with the mean of the neighbors (Hamilton et al., NeurIPS 2017), as in OGB's baselines.
+
+    In eval mode it takes a chunk of targets at a time, so that it holds no tensor of all edges × channels.
+
+    Args:
+        in_channels: Number of input features.
+        hidden_channels: Width between the layers.
+        num_layers: Number of convolutions.
+        out_channels: Number of outputs.
+        dropout: Dropout between the layers.
+        batch_norm: Normalise between the layers.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int,
+        *,
+        dropout: float = 0.5,
+        batch_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        self.dropout = _dropout(dropout)
+        sizes = _sizes(in_channels, hidden_channels, num_layers, out_channels)
+        self.convs = nn.ModuleList(pyg.SAGEConv(*size) for size in sizes)
+        norm = pyg.BatchNorm if batch_norm else nn.Identity
+        self.norms = nn.ModuleList(norm(hidden_channels, allow_single_element=True) for _ in sizes[1:])
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        x, chunks = x.to_dense(), [(slice(None), edge_index)] if self.training else _by_targets(edge_index, len(x))
+        for index, conv in enumerate(self.convs):
+            if index:
+                x = self.dropout(self.norms[index - 1](x).relu_())
+            x = torch.cat([conv((x, x[rows]), edges) for rows, edges in chunks])
+        return x
+
+
+def _by_targets(edge_index: Tensor, num_nodes: int) -> list[tuple[slice, Tensor]]:
+    """Each chunk of nodes, and the edges into it, whose targets count from the chunk's start."""
+    graph = Adjacency(edge_index, num_nodes)
+    edges, bounds = graph.edge_index(), [*graph.rowptr[:-1:ROWS].tolist(), graph.num_edges]
+    edges[1] %= ROWS
+    return [(slice(i * ROWS, (i + 1) * ROWS), edges[:, bounds[i] : bounds[i + 1]]) for i in range(len(bounds) - 1)]
 
 
 def _sizes(in_channels: int, hidden_channels: int, num_layers: int, out_channels: int) -> list[tuple[int, int]]:

@@ -62,6 +62,10 @@ def _run(command: str, args: list[str]) -> None:
             fit(config, requests)
         elif command == "leaderboard":
             leaderboard(config)
+        elif command == "analyze":
+            from magna_scale.analysis.command import analyze
+
+            analyze(config)
         else:
             evaluate(config)
 

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from numbers import Integral, Real
 
+NOT_FINITE = "The network gives NaN or infinity. Use an earlier checkpoint, or a wider precision."
+
 
 class InputError(ValueError):
     """Something the user can put right. The command line prints it without a traceback."""

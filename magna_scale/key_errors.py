@@ -27,6 +27,8 @@ def in_plain_words(message: str) -> str:
         return f"{keys[-1]} is {value[1]}; set it to {' or '.join(dict.fromkeys(kinds))}. {HINT}"
     if keys and (name := re.search(r"Expected a dot import path string: (.*)", message)):
         return f"{keys[-1]} is {name[1]}, which names no class; give one with its module. {HINT}"
+    if keys and (name := re.search(r"No module named '.+?'", message)):
+        return f"In {keys[-1]}: {name[0]}. Check its spelling, or add the folder that holds it to PYTHONPATH. {HINT}"
     lines = [line.strip().removeprefix("- ").rstrip(".") for line in message.splitlines()]
     causes = [line for line in lines if line and not line.startswith(JARGON)]
     return f"{' '.join(causes[:3])}. {HINT}"

@@ -8,6 +8,7 @@ COMMANDS = {
     "validate": "Score a checkpoint on the validation nodes, and write validate.json.",
     "test": "Score a checkpoint on the test nodes, and write test.json.",
     "predict": "Classify every node with a checkpoint, and write predictions.parquet.",
+    "analyze": "Describe a checkpoint's training, classes and attention, and write analysis.html.",
     "leaderboard": "Train and score several seeds, and write the report for an OGB submission.",
 }
 
@@ -59,7 +60,7 @@ TRAINING_KEYS = [
         "Stop after this many validations without a better accuracy; null never stops early.",
     ),
     Key("early_stopping.min_delta", float, 0.0, "The gain in validation accuracy that counts as better."),
-    Key("checkpoint_minutes", float, 10.0, "Write last.ckpt this often, as well as after each epoch."),
+    Key("checkpoint_minutes", float, 10.0, "Write last.ckpt this often, as well as between epochs."),
 ]
 
 _NORMS = "With degrees D, DAD is D^-1/2 A D^-1/2, DA is D^-1 A, and AD is A D^-1."
@@ -92,6 +93,12 @@ COMMAND_KEYS = {
     "validate": _EVALUATING,
     "test": _EVALUATING,
     "predict": _EVALUATING,
+    "analyze": [
+        *_EVALUATING,
+        Key("split", str, "valid", "The nodes whose classes are scored: valid or test."),
+        Key("node", int | None, None, "A node whose multi-hop attention is listed, by its node_id."),
+        Key("top", int, 20, "How many nodes that list holds, for each block."),
+    ],
     "leaderboard": [
         Key("out", str | None, None, "The folder for the runs, seed-0, seed-1 and so on, and for the report."),
         Key("seeds", int, 10, "How many seeds, counted from 0. They take the place of seed_everything."),

@@ -1,11 +1,12 @@
-"""The CPU benchmark runs, on tiny inputs, and would notice a peer that disagrees."""
+"""The benchmarks run, on tiny inputs, and would notice a peer that disagrees."""
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
-from commands import REPOSITORY
+from commands import REPOSITORY, read_json
 from ogb_files import write_ogb
 
 
@@ -32,3 +33,24 @@ def test_a_peer_that_disagrees_ends_the_benchmark():
         REPOSITORY / "benchmarks",
     ]
     assert "Result 0 of Peer differs" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def planetoid(script, *flags):
+    """On the demo graph, for two epochs a run."""
+    brief = "--data.dataset=demo", "--trainer.max_epochs=2", "--trainer.accelerator=cpu", "--workers=1", "--out=out"
+    command = [sys.executable, REPOSITORY / "benchmarks/planetoid" / script, *flags, *brief]
+    return subprocess.check_output(command, text=True)
+
+
+@pytest.mark.slow
+def test_the_table_holds_the_runs_scores_and_runs_nothing_twice():
+    assert planetoid("table.py", "--datasets=cora", "--seeds=1").count("2 epochs") == 10
+    assert "epochs" not in planetoid("table.py", "--datasets=cora", "--seeds=1")
+    (gat,) = (run for run in map(read_json, Path("out/results").iterdir()) if "--config=planetoid/gat" in run["flags"])
+    assert f"| GAT | 1 | {100 * gat['test']:.1f} ± 0.0 | 83.0 |" in Path("out/table.md").read_text()
+
+
+@pytest.mark.slow
+def test_a_study_plots_each_line():
+    assert planetoid("studies.py", "reach", "--seeds=1").count("±") == 10
+    assert "K blocks of one hop" in Path("out/reach.svg").read_text()

@@ -24,6 +24,7 @@ from magna_scale.nn.conv import MAGNAConv
 from magna_scale.nn.model import MAGNA
 
 NO_LIMIT = Budget()
+Observer = Callable[[MAGNAConv, Adjacency, Tensor], None]  # given a block's edges, and one head's weights [E] for them
 
 
 class RowShare:
@@ -59,11 +60,13 @@ def exact_logits(
     rank: int = 0,
     world_size: int = 1,
     poll: Callable[[], None] = lambda: None,
+    observe: Observer = lambda *_: None,
 ) -> tuple[np.ndarray, Tensor]:
     """This rank's share of the sorted ``nodes``, and their rows of one forward pass over the whole graph.
 
     The network must be in eval mode. All ranks call ``poll`` equally often, between pieces of work.
     Rows that do not fit on the network's device visit it a chunk or a head at a time.
+    ``observe`` sees each of this rank's heads, with the nodes numbered by their places in ``graph.locality``.
     """
     share, like = RowShare(graph.store.num_nodes, chunk_size, rank, world_size), next(network.parameters())
     if not is_plain_magna(network):
@@ -104,7 +107,7 @@ def exact_logits(
         for first in range(0, heads, world_size):
             poll()
             group = packed[first : first + world_size]
-            group.copy_(_diffuse_heads(block.conv, group.to(like.device), first, attended, relation, share))
+            group.copy_(_diffuse_heads(block.conv, group.to(like.device), first, attended, relation, share, observe))
             room.release()
         poll()
     del attended, relation
@@ -137,6 +140,7 @@ def _diffuse_heads(
     adjacency: Adjacency,
     relation: Tensor | None,
     share: RowShare,
+    observe: Observer,
 ) -> Tensor:
     """Diffuse in place the heads that ``packed`` holds our rows of. Rank r takes head ``first + r``."""
     busy = share.rank < len(packed)
@@ -149,7 +153,10 @@ def _diffuse_heads(
     if busy:
         value, src_score, dst_score = _unpack(whole)
         head = slice(first + share.rank, first + share.rank + 1)
-        value.copy_(conv.propagate(value, src_score, dst_score, adjacency, relation, head)[0])
+        diffused, weight = conv.propagate(value, src_score, dst_score, adjacency, relation, head)
+        value.copy_(diffused)
+        observe(conv, adjacency, weight[0])
+        del diffused, weight
     if share.world_size > 1:
         dist.all_to_all_single(packed.flatten(0, 1), whole[0], ours, theirs)
     return packed

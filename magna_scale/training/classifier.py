@@ -195,7 +195,9 @@ class NodeClassifier(LightningModule):
         if unchanged and is_plain_magna(self.network):
             edges = batch.get("adjacency") or batch.edge_index
             return _at_least_float32(self.network(x, edges, edge_type, num_targets=rows))
-        return _at_least_float32(self(x, batch.edge_index, edge_type)[:rows])
+        logits, data = self(x, batch.edge_index, edge_type), getattr(self._trainer, "datamodule", None)
+        _check_logits(logits, rows, data.num_classes if isinstance(data, GraphDataModule) else 1)
+        return _at_least_float32(logits[:rows])
 
     def _evaluate(self, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
         """The ids, logits and labels of the nodes that this rank scores."""
@@ -236,6 +238,17 @@ def _check_batch(batch: Any) -> None:
         raise InputError(
             "NodeClassifier takes batches with n_id, whose first batch_size nodes are the targets. "
             "Use GraphDataModule, or a loader like PyG's NeighborLoader."
+        )
+
+
+def _check_logits(logits: Any, rows: int, classes: int) -> None:
+    if not isinstance(logits, Tensor) or logits.dim() != 2 or len(logits) < rows or logits.size(1) < classes:
+        found = (
+            f"a tensor of shape {list(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+        )
+        raise InputError(
+            f"The network returned {found}; make it return one tensor, with a row for each node and a column for each "
+            f"of the {classes} classes."
         )
 
 

@@ -1,6 +1,7 @@
 """The LightningCLI behind every command: its keys, where their values come from, and what is built of them."""
 
 import argparse
+import inspect
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -123,7 +124,7 @@ class Config(LightningCLI):
             self.config_init = self.parser.instantiate(self.config)
             self.datamodule = self.config_init["data"]
             with torch.random.fork_rng(devices=[]):
-                model = self._model({"in_channels": 2, "out_channels": 2})
+                model = self._model(self._accepted({"in_channels": 2, "out_channels": 2}))
             optimizer = model.make_optimizer(model.parameters())
             if model.make_scheduler is not None:
                 length = {"total_steps": 100} if spans_the_run(model.make_scheduler) else {}
@@ -167,7 +168,14 @@ class Config(LightningCLI):
 
     def _sizes(self) -> dict[str, int]:
         sizes = {name: getattr(self.datamodule, attribute) for name, attribute in FROM_DATA.items()}
-        return {name: size for name, size in sizes.items() if size is not None}
+        return self._accepted({name: size for name, size in sizes.items() if size is not None})
+
+    def _accepted(self, sizes: dict[str, int]) -> dict[str, int]:
+        """A network that has other names for its input and output widths gets those from the config."""
+        parameters = inspect.signature(import_class(self.config["model.network"].class_path).__init__).parameters  # type: ignore[misc]
+        if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            return sizes
+        return {name: size for name, size in sizes.items() if name in parameters or name == "num_relations"}
 
     def _model(self, sizes: dict[str, int]) -> NodeClassifier:
         network = {"class_path": self.config["model.network"].class_path, "init_args": self._arguments("model.network")}

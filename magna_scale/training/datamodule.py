@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -17,6 +17,9 @@ from magna_scale.sampling.loader import BatchLoader
 from magna_scale.sampling.neighbor import NeighborSampler
 from magna_scale.sampling.sampler import Sampler
 from magna_scale.training.checkpoint import describe
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 
 class WholeGraph:
@@ -51,8 +54,8 @@ class GraphDataModule(LightningDataModule):
         use_features: false leaves the features out, so that the network has only label_input and the edges.
         label_input: Give the network each training node's label, one-hot, after its features.
         hidden_share: With label_input, the share of a step's targets whose labels are hidden. Only they have a loss.
-        normalize_rows: Scale each node's features so that their magnitudes sum to 1, as is usual for bags of words.
         standardize: Scale each feature to mean 0 and deviation 1 over the training nodes.
+        normalize_rows: Then scale each node's features so that their magnitudes sum to 1, as suits bags of words.
         symmetrize: Let each edge of a directed graph carry messages both ways.
         direction_as_relation: Give the network each edge's direction (forward, reverse, both) as its type.
         evaluation: exact evaluates over the whole graph; sampled uses the sampler's batches.
@@ -76,8 +79,8 @@ class GraphDataModule(LightningDataModule):
         use_features: bool = True,
         label_input: bool = False,
         hidden_share: float = 0.5,
-        normalize_rows: bool = False,
         standardize: bool = False,
+        normalize_rows: bool = False,
         symmetrize: bool = True,
         direction_as_relation: bool = False,
         evaluation: str = "exact",
@@ -155,6 +158,20 @@ class GraphDataModule(LightningDataModule):
     def predict_dataloader(self) -> WholeGraph | BatchLoader:
         return self._evaluating(np.arange(self.graph.store.num_nodes))
 
+    def to_data(self) -> "Data":
+        """The whole graph as the network sees it: ``x``, ``y``, ``edge_index`` and, with relations, ``edge_type``."""
+        from torch_geometric.data import Data
+
+        graph = self.graph
+        x, y = graph.features(np.arange(graph.store.num_nodes)), torch.tensor(graph.store.labels)
+        return Data(x, graph.adjacency(typed=False).edge_index(), y=y, edge_type=graph.edge_type())
+
+    def budget(self) -> Budget:
+        """What exact evaluation may use."""
+        host_bytes = default_host_bytes() if self.memory_gb is None else 1e9 * self.memory_gb
+        local_ranks = 1 if self.trainer is None else self.trainer.num_devices
+        return Budget(1e9 * self.gpu_memory_gb, host_bytes, local_ranks, self.scratch_dir)
+
     def settings(self) -> dict[str, Any]:
         """The arguments that build this module again, as plain values."""
         inputs = "use_features", "label_input", "hidden_share", "normalize_rows", "standardize"
@@ -184,8 +201,6 @@ class GraphDataModule(LightningDataModule):
 
     def _check_inputs(self) -> None:
         check_fraction("data.hidden_share", self.hidden_share)
-        if self.normalize_rows and self.standardize:
-            raise InputError("data.normalize_rows and data.standardize are two ways to scale; set one to false.")
         if not (self.use_features or self.label_input):
             raise InputError("data.use_features is false, which leaves no input; set data.label_input to true.")
         if self.label_input and self.hidden_share == 0:
@@ -203,10 +218,7 @@ class GraphDataModule(LightningDataModule):
 
     def _evaluating(self, nodes: np.ndarray) -> WholeGraph | BatchLoader:
         if self.evaluation == "exact" and not self._trains_on_whole_graph():
-            host_bytes = default_host_bytes() if self.memory_gb is None else 1e9 * self.memory_gb
-            local_ranks = 1 if self.trainer is None else self.trainer.num_devices
-            budget = Budget(1e9 * self.gpu_memory_gb, host_bytes, local_ranks, self.scratch_dir)
-            return WholeGraph(self.graph, nodes, self.chunk_size, budget)
+            return WholeGraph(self.graph, nodes, self.chunk_size, self.budget())
         return FixedLoader(self.graph, self.sampler, nodes, seed=0, **self._loader_options())
 
     def _loader_options(self) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""What a trained network attends to, and the page that shows it."""

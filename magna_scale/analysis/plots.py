@@ -1,0 +1,67 @@
+"""The page's figures, each as an SVG in a data URL. Nothing here touches pyplot's global state."""
+
+import base64
+import io
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from magna_scale.analysis.measures import after_diffusion
+
+BEFORE, AFTER, GUIDE = "#0072b2", "#d55e00", "#666666"
+SMALLEST = 1e-6  # below this a discrepancy is mostly rounding
+
+Curve = tuple[list[float], list[float]]  # epochs and values
+
+
+def training(curves: dict[str, Curve], epoch: int) -> str:
+    figure = Figure((9, 3), layout="constrained")
+    loss, accuracy = figure.subplots(1, 2)
+    for axes, name, label, color in [
+        (loss, "train_loss", "training", BEFORE),
+        (loss, "val_loss", "validation", AFTER),
+        (accuracy, "val_accuracy", "validation", AFTER),
+    ]:
+        axes.plot(*curves[name], label=label, color=color, marker="." if len(curves[name][0]) < 40 else "")
+    for axes, title in [(loss, "Loss"), (accuracy, "Accuracy")]:
+        axes.axvline(epoch, color=GUIDE, linestyle=":", label="this checkpoint")
+        axes.set(title=title, xlabel="Epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.legend(frameon=False)
+    accuracy.yaxis.set_major_formatter(PercentFormatter(1))
+    return _url(figure)
+
+
+def block(discrepancies: np.ndarray, eigenvalues: np.ndarray, hops: int, alpha: float) -> str:
+    """``eigenvalues`` is [H, nodes]."""
+    figure = Figure((9, 3), layout="constrained")
+    spread, spectrum, response = figure.subplots(1, 3)
+
+    counts, bins = np.histogram(discrepancies.clip(SMALLEST, 1), np.geomspace(SMALLEST, 1, 49))
+    spread.stairs(counts / max(len(discrepancies), 1), bins, fill=True, color=BEFORE)
+    spread.set(title="Attention discrepancy", xscale="log", xlabel="‖A[i, :] − uniform‖ ÷ degree", ylabel="Share")
+    spread.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+    diffused = after_diffusion(eigenvalues, hops, alpha)
+    for values, label, color in [(eigenvalues, "one hop", BEFORE), (diffused, "diffused", AFTER)]:
+        spectrum.plot(np.sort(abs(values))[:, ::-1].mean(axis=0), label=label, color=color)
+    spectrum.set(title="Spectrum", xlabel="Rank", ylabel="Size of the eigenvalue", ylim=(0, 1.05))
+    spectrum.legend(frameon=False)
+
+    response.plot(eigenvalues.real.ravel(), diffused.real.ravel(), ".", color=AFTER, ms=3, rasterized=True)
+    response.plot([], [], ".", color=AFTER, label=f"K = {hops}")
+    if alpha > 0:
+        line = np.linspace(-1, 1, 200)
+        response.plot(line, alpha / (1 - (1 - alpha) * line), color=GUIDE, lw=1, label="α ÷ (1 − (1 − α) λ)")
+    response.set(title="Filter", xlabel="One-hop eigenvalue λ", ylabel="Diffused eigenvalue")
+    response.legend(frameon=False)
+    return _url(figure)
+
+
+def _url(figure: Figure) -> str:
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", dpi=200, metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,65 @@
+"""What the commands that read a checkpoint share: its weights, its run, and where a result goes and came from."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from magna_scale.errors import InputError
+from magna_scale.training.checkpoint import KEY
+from magna_scale.training.classifier import NodeClassifier
+from magna_scale.training.config import Config
+from magna_scale.training.run_directory import RunDirectory, differences
+
+
+def run_of(config: Config) -> RunDirectory:
+    if config.ckpt_path is None:
+        raise InputError(f"{config.command} needs a checkpoint; add --ckpt_path RUN/checkpoints/best.ckpt.")
+    return RunDirectory.holding(config.ckpt_path)
+
+
+def restore(config: Config, model: NodeClassifier) -> None:
+    """Loading here, and not through the trainer, keeps the training run's callbacks out of it."""
+    model.on_load_checkpoint(config.checkpoint)
+    model.load_state_dict(config.checkpoint["state_dict"])
+    if "GraphDataModule" in config.checkpoint:
+        config.datamodule.load_state_dict(config.checkpoint["GraphDataModule"])
+
+
+def doubts(config: Config, run: RunDirectory) -> Iterator[str]:
+    store = config.datamodule.graph.store
+    if config.checkpoint[KEY].get("fingerprint", store.fingerprint) != store.fingerprint:
+        yield f"the checkpoint was trained on other data than this copy of {store.title}"
+    if run.read_status().get("finished") is False:
+        yield f"the run in {run.path} has not finished"
+
+
+def origin_of(config: Config, model: NodeClassifier) -> dict[str, Any]:
+    assert config.ckpt_path is not None
+    store = config.datamodule.graph.store
+    return {
+        "dataset": store.name,
+        "stand_in": store.stand_in,
+        "fingerprint": store.fingerprint,
+        "evaluation": config.datamodule.evaluation,
+        "correct_and_smooth": config.smoothing_settings(),
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "checkpoint": str(config.ckpt_path.absolute()),
+        "epoch": config.checkpoint["epoch"],
+        "step": config.checkpoint["global_step"],
+        "overrides": differences(config.checkpoint[KEY]["config"], config.checkpoint_settings(), ("model", "data")),
+    }
+
+
+def destination_of(config: Config, run: RunDirectory, name: str) -> Path:
+    default = Path(name)
+    out = config.config["out"]
+    if out is None:
+        return run.path / default
+    path = Path(out).expanduser()
+    if path.is_dir() or out.endswith("/") or not path.suffix:
+        return path / default
+    if path.suffix.lower() != default.suffix:
+        raise InputError(
+            f"--out is {out}, but {config.command} writes {default.suffix}; name such a file, or a folder."
+        )
+    return path
