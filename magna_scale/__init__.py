@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from magna_scale.adjacency import Adjacency
     from magna_scale.analysis.attention import multi_hop_attention
+    from magna_scale.data.tables.options import Tables
     from magna_scale.nn.conv import MAGNAConv
     from magna_scale.nn.model import MAGNA
     from magna_scale.ops.attention import attention_diffusion
@@ -29,6 +30,7 @@ __all__ = [
     "MAGNAConv",
     "NeighborSampler",
     "NodeClassifier",
+    "Tables",
     "WarmupCosineLR",
     "attention_diffusion",
     "multi_hop_attention",
@@ -44,6 +46,7 @@ _MODULES = {
     "MAGNAConv": "nn.conv",
     "NeighborSampler": "sampling.neighbor",
     "NodeClassifier": "training.classifier",
+    "Tables": "data.tables.options",
     "WarmupCosineLR": "training.schedule",
     "attention_diffusion": "ops.attention",
     "multi_hop_attention": "analysis.attention",

@@ -43,7 +43,7 @@ class Adjacency:
     @opaque
     @torch.inference_mode(False)  # what is built during evaluation may be reused for training
     def __init__(self, edge_index: Tensor, num_nodes: int) -> None:
-        _check_edges(edge_index, num_nodes)
+        check_edges(edge_index, num_nodes)
         source, target = edge_index.as_subclass(Tensor).to(torch.int32)
         rowptr, order = sort_by(target, int(num_nodes))
         self._assign(rowptr, source[order], order)
@@ -160,7 +160,7 @@ def check_indices(name: str, indices: Tensor, limit: int, noun: str) -> None:
             )
 
 
-def _check_edges(edge_index: Tensor, num_nodes: int) -> None:
+def check_edges(edge_index: Tensor, num_nodes: int) -> None:
     check_count("num_nodes", num_nodes, minimum=0)
     if num_nodes > MAX_NODES:
         raise InputError(f"num_nodes is {num_nodes}, above the limit of {MAX_NODES}; use a subgraph.")

@@ -4,6 +4,7 @@ import ast
 import re
 import textwrap
 from collections.abc import Iterator
+from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import docstring_parser
 
 from magna_scale import _MODULES
+from magna_scale.data.tables.options import Tables
 from magna_scale.keys import COMMAND_KEYS, COMMANDS, DEFAULT_EPOCHS, DEFAULTS, FROM_DATA, SMOOTHING_KEYS, TRAINING_KEYS
 from magna_scale.recipes import recipes
 
@@ -49,7 +51,11 @@ def command_help(command: str) -> str:
                 "Seeds the weights, batches and dropout.",
             ),
         ],
-        "Data": [*_arguments("GraphDataModule", "data", {"sampler": "NeighborSampler"}), *samplers],
+        "Data": [*_arguments("GraphDataModule", "data", {"sampler": "NeighborSampler"}, ("tables",)), *samplers],
+        "Your own tables": [
+            (_flag(f"data.tables.{key.arg_name}", asdict(Tables())[key.arg_name]), key.description or "")
+            for key in docstring_parser.parse(Tables.__doc__ or "").params
+        ],
         "Model": [
             (
                 _flag("model.network", network["class_path"]),
@@ -123,7 +129,11 @@ def _documented(file: Path, name: str) -> Iterator[tuple[str, Any, str]]:
         *zip(reversed(init.args.args), reversed(init.args.defaults), strict=False),
         *zip(init.args.kwonlyargs, init.args.kw_defaults, strict=True),
     ]
-    values = {argument.arg: ast.literal_eval(value) for argument, value in defaults if value is not None}
+    values = {
+        argument.arg: ast.literal_eval(value)
+        for argument, value in defaults
+        if value and not isinstance(value, ast.Name)
+    }
     docstring = ast.get_docstring(init) or ast.get_docstring(kind) or ""
     for parameter in docstring_parser.parse(docstring, docstring_parser.DocstringStyle.GOOGLE).params:
         yield (

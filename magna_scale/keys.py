@@ -1,13 +1,16 @@
 """The commands, their defaults, and the config keys that belong to no class. It imports no torch."""
 
+from dataclasses import asdict
 from typing import Any, NamedTuple
+
+from magna_scale.data.tables.options import DEFAULT_TABLES
 
 COMMANDS = {
     "prepare": "Download, convert and partition a dataset ahead of a job.",
     "fit": "Train. The same command on the same run directory continues an unfinished run.",
     "validate": "Score a checkpoint on the validation nodes, and write validate.json.",
     "test": "Score a checkpoint on the test nodes, and write test.json.",
-    "predict": "Classify every node with a checkpoint, and write predictions.parquet.",
+    "predict": "Classify every node with a checkpoint, and write predictions.parquet, or a CSV file.",
     "analyze": "Describe a checkpoint's training, classes and attention, and write analysis.html.",
     "leaderboard": "Train and score several seeds, and write the report for an OGB submission.",
 }
@@ -35,12 +38,26 @@ FROM_DATA = {"in_channels": "num_features", "out_channels": "num_classes", "num_
 MACHINE_DATA_KEYS = ("stage_dir", "num_workers", "features_on_gpu", "gpu_memory_gb", "memory_gb", "scratch_dir")
 
 # The arguments of NodeClassifier that are keys under `model`, with their defaults.
-LOSS_KEYS = {"label_smoothing": 0.0, "consistency_weight": 0.0, "consistency_temperature": 0.5}
+MODEL_KEYS: dict[str, Any] = {
+    "label_smoothing": 0.0,
+    "consistency_weight": 0.0,
+    "consistency_temperature": 0.5,
+    "class_weights": None,
+    "monitor": "accuracy",
+}
+
+METRICS = {"accuracy": "accuracy", "macro_f1": "macro-F1", "roc_auc": "ROC-AUC"}
 
 # Keys that a stored config may lack, and the values with which it was then trained.
 OPTIONAL_KEYS: dict[str, dict[str, Any]] = {
-    "model": LOSS_KEYS,
-    "data": {"use_features": True, "label_input": False, "hidden_share": 0.5, "normalize_rows": False},
+    "model": MODEL_KEYS,
+    "data": {
+        "use_features": True,
+        "label_input": False,
+        "hidden_share": 0.5,
+        "normalize_rows": False,
+        "tables": asdict(DEFAULT_TABLES),
+    },
 }
 
 
@@ -57,9 +74,9 @@ TRAINING_KEYS = [
         "early_stopping.patience",
         int | None,
         None,
-        "Stop after this many validations without a better accuracy; null never stops early.",
+        "Stop after this many validations without a better model.monitor; null never stops early.",
     ),
-    Key("early_stopping.min_delta", float, 0.0, "The gain in validation accuracy that counts as better."),
+    Key("early_stopping.min_delta", float, 0.0, "The gain in that score that counts as better."),
     Key("checkpoint_minutes", float, 10.0, "Write last.ckpt this often, as well as between epochs."),
 ]
 
@@ -92,11 +109,11 @@ COMMAND_KEYS = {
     "fit": [Key("ckpt_path", str | None, None, "A checkpoint to continue from, with its settings; flags win.")],
     "validate": _EVALUATING,
     "test": _EVALUATING,
-    "predict": _EVALUATING,
+    "predict": [*_EVALUATING, Key("embeddings", bool, False, "Also write each node's output of the last block.")],
     "analyze": [
         *_EVALUATING,
         Key("split", str, "valid", "The nodes whose classes are scored: valid or test."),
-        Key("node", int | None, None, "A node whose multi-hop attention is listed, by its node_id."),
+        Key("node", str | None, None, "A node whose multi-hop attention is listed, by its id."),
         Key("top", int, 20, "How many nodes that list holds, for each block."),
     ],
     "leaderboard": [

@@ -302,7 +302,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused(trained, tmp_path, capsys):
     ]:
         assert_refused(f"test {BEST} {flags}", message, capsys)
     later = checkpoint("run")
-    later["magna_scale"]["format_version"] = 2
+    later["magna_scale"]["format_version"] = 3
     for content, message in [(later, "Upgrade magna-scale"), ({"state_dict": {}}, "not written by magna-scale")]:
         torch.save(content, "other.ckpt")
         assert_refused("test --ckpt_path other.ckpt", message, capsys)

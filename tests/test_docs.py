@@ -1,10 +1,11 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
-from commands import QUIET, REPOSITORY, SMALL, metrics, run
+from commands import QUIET, REPOSITORY, SMALL, child_environment, metrics, predictions, run
 from ogb_files import write_ogb
 
 import magna_scale
@@ -38,6 +39,14 @@ def test_the_example_config_and_flags_run():
     assert len(table) == 7
     for flags in table:
         run(f"fit {SMALL} --trainer.max_epochs 1 {flags}")
+
+
+@pytest.mark.slow
+def test_a_newcomer_gets_from_two_files_to_predictions():
+    script = "".join(blocks("docs/own-graph.md", "sh"))
+    printed = subprocess.check_output(["bash", "-ec", script], env=child_environment(), text=True)
+    assert re.search(r"^a06,honest,.*^b06,fraud,", printed, re.MULTILINE | re.DOTALL)
+    assert predictions("later.parquet")[-1][:2] == ("c01", "fraud")
 
 
 def test_every_public_name_is_documented():

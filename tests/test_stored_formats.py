@@ -28,6 +28,6 @@ def test_a_run_of_format_1_scores_as_it_did_and_continues():
 
     run("fit --config run/config.yaml --model.label_smoothing 0.1 --trainer.default_root_dir run", status=2)
     run("fit --config run/config.yaml --trainer.default_root_dir run")
-    assert metrics("run")[0] == metrics(V1 / "run")[0]
+    assert metrics("run")[0] == {**metrics(V1 / "run")[0], "val_macro_f1": ""}
     assert [row["step"] for row in metrics("run")] == ["5", "11", "17"]
     assert read_json("run/run.json")["best"]["accuracy"] > 0.35

@@ -8,8 +8,8 @@ import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from magna_scale.analysis import sections
-from magna_scale.analysis.attention import check_node
 from magna_scale.analysis.survey import Survey
+from magna_scale.data.store import Store
 from magna_scale.errors import NOT_FINITE, InputError, check_choice, check_count
 from magna_scale.evaluation.results import check_destination
 from magna_scale.files import write_text
@@ -23,23 +23,22 @@ SPLITS = {"valid": "validation", "test": "test"}
 
 
 def analyze(config: Config) -> None:
-    run, (split, node, top) = run_of(config), (config.config[key] for key in ("split", "node", "top"))
+    run, (split, name, top) = run_of(config), (config.config[key] for key in ("split", "node", "top"))
     check_choice("split", split, SPLITS)
     check_count("top", top)
     destination = destination_of(config, run, "analysis.html")
     model, data = config.build_model(), config.datamodule
     restore(config, model)
     network, graph, store = model.network.eval(), data.graph, data.graph.store
-    if node is not None:
-        check_node(node, store.num_nodes)
-        if not is_plain_magna(network):
-            raise InputError(f"--node lists MAGNA's attention, and this is a {type(network).__name__}; leave it out.")
+    node = None if name is None else _number_of(name, store)
+    if node is not None and not is_plain_magna(network):
+        raise InputError(f"--node lists MAGNA's attention, and this is a {type(network).__name__}; leave it out.")
     check_destination(destination)
     warnings = list(doubts(config, run))
     for doubt in warnings:
         log.warning("Warning: %s.", doubt)
 
-    scored = store.splits[split]
+    scored = data.split(split)
     wanted = scored if node is None else np.union1d(scored, [node])
     survey = Survey(None if node is None else int(graph.locality[1][node]))
     logits = exact_logits(network, graph, wanted, data.chunk_size, budget=data.budget(), observe=survey)[1]
@@ -47,6 +46,7 @@ def analyze(config: Config) -> None:
         raise InputError(NOT_FINITE)
     predicted, labels = logits.argmax(1)[wanted.searchsorted(scored)], torch.from_numpy(store.labels[scored])
 
+    names = [*store.classes, *range(store.num_classes, logits.size(1))]
     page: dict[str, Any] = {
         "origin": origin_of(config, model),
         "network": type(network).__name__,
@@ -56,7 +56,7 @@ def analyze(config: Config) -> None:
         "split": SPLITS[split],
         "scored": len(scored),
         "accuracy": (predicted == labels).double().mean().item(),
-        "classes": list(sections.classes(predicted, labels, logits.size(1))),
+        "classes": list(sections.classes(predicted, labels, names)),
         "blocks": [sections.block(block) for block in survey.blocks.values()],
         "subgraph": len(survey.subgraph),
         "node": None,
@@ -66,14 +66,21 @@ def analyze(config: Config) -> None:
         found = found._replace(nodes=torch.from_numpy(graph.locality[0])[found.nodes])
         probability, prediction = logits[wanted.searchsorted(node)].softmax(0).max(0)
         page["node"] = {
-            "name": node,
-            "prediction": prediction.item(),
+            "name": name,
+            "prediction": names[int(prediction)],
             "probability": probability.item(),
             "reach": len(found.nodes),
             "blocks": list(sections.node_lists(found, store, top)),
         }
     write_text(destination, _render(page))
     log.info("Wrote %s", destination)
+
+
+def _number_of(name: str, store: Store) -> int:
+    ids = list(map(str, store.ids().tolist()))
+    if name not in ids:
+        raise InputError(f"{store.title} has no node {name!r}; its ids run from {ids[0]} to {ids[-1]}.")
+    return ids.index(name)
 
 
 def _render(page: dict[str, Any]) -> str:

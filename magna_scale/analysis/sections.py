@@ -37,12 +37,12 @@ def training(metrics: Path, epoch: int) -> dict[str, str]:
     return {"plot": plots.training(curves, epoch)}
 
 
-def classes(predicted: Tensor, labels: Tensor, num_classes: int) -> Iterator[dict[str, Any]]:
+def classes(predicted: Tensor, labels: Tensor, names: list[Any]) -> Iterator[dict[str, Any]]:
     """A row for each class that occurs or is predicted. A share of nothing is None."""
-    confusion = multiclass_confusion_matrix(predicted, labels, num_classes)
+    confusion = multiclass_confusion_matrix(predicted, labels, len(names))
     mistakes = confusion - confusion.diag().diag()
     counts = torch.stack([confusion.diag(), confusion.sum(1), confusion.sum(0), *mistakes.max(1)], dim=1)
-    for name, (right, nodes, claimed, mistaken, other) in enumerate(counts.tolist()):
+    for name, (right, nodes, claimed, mistaken, other) in zip(names, counts.tolist(), strict=True):
         if nodes or claimed:
             yield {
                 "name": name,
@@ -51,7 +51,7 @@ def classes(predicted: Tensor, labels: Tensor, num_classes: int) -> Iterator[dic
                 "recall": right / nodes if nodes else None,
                 "f1": 2 * right / (nodes + claimed),
                 "mistaken": mistaken,
-                "other": other,
+                "other": names[other],
             }
 
 
@@ -67,17 +67,18 @@ def block(measured: Block) -> dict[str, Any]:
 
 def node_lists(found: MultiHopAttention, store: Store, top: int) -> Iterator[dict[str, Any]]:
     """For each block, the mean over its heads: its sum at each distance, and the nodes with the most of it."""
+    ids = store.ids()
     for weights in found.weights.mean(1):
         order = weights.argsort(descending=True, stable=True)[:top]
         columns = (each[order].tolist() for each in (found.nodes, found.distance, weights))
         yield {
             "by_distance": found.distance.bincount(weights).tolist(),
             "rows": [
-                {"node": node, "distance": distance, "weight": weight, "label": training_label(store, node)}
+                {"node": ids[node], "distance": distance, "weight": weight, "label": training_label(store, node)}
                 for node, distance, weight in zip(*columns, strict=True)
             ],
         }
 
 
-def training_label(store: Store, node: int) -> int | None:
-    return int(store.labels[node]) if node in store.splits["train"] else None
+def training_label(store: Store, node: int) -> str | int | None:
+    return store.classes[store.labels[node]] if node in store.splits["train"] else None

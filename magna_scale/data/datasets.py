@@ -4,14 +4,19 @@ import hashlib
 import json
 import logging
 import shutil
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from magna_scale.data import ogb
 from magna_scale.data.demo import DemoSource
 from magna_scale.data.planetoid import FOLDERS, PlanetoidSource
+from magna_scale.data.schema import Schema
 from magna_scale.data.source import Source
-from magna_scale.data.store import Store, write_store
-from magna_scale.errors import check_choice
+from magna_scale.data.store import MANIFEST, Store, write_store
+from magna_scale.data.tables.options import DEFAULT_TABLES, Tables
+from magna_scale.data.tables.source import TableSource
+from magna_scale.errors import InputError
 from magna_scale.files import atomic, one_builder, writing
 
 log = logging.getLogger(__name__)
@@ -20,20 +25,45 @@ DATASETS = ("demo", *ogb.DATASETS, *FOLDERS)
 STORE_REMEDY = "Set data.store_dir to a writable folder with enough space."
 
 
-def find_source(dataset: str, root: Path, features: bool = True) -> Source:
-    name = dataset.lower()
-    check_choice("data.dataset", name, DATASETS)
+def find_source(dataset: str, root: Path, features: bool = True, tables: Tables = DEFAULT_TABLES) -> Source | Path:
+    """A source, or the path of a finished store."""
+    name, folder = dataset.lower(), Path(dataset).expanduser().resolve()
     if name == "demo":
         return DemoSource()
-    return PlanetoidSource(name, root) if name in FOLDERS else ogb.OGBSource(name, root, features)
+    if name in DATASETS:
+        return PlanetoidSource(name, root) if name in FOLDERS else ogb.OGBSource(name, root, features)
+    if not (dataset and folder.is_dir()):
+        raise InputError(
+            f"data.dataset is {dataset!r}; set it to one of: {', '.join(DATASETS)}, "
+            "or to a folder that holds a nodes and an edges table."
+        )
+    return (
+        folder
+        if (folder / MANIFEST).exists() and (folder / "rowptr.npy").exists()
+        else TableSource(folder, tables, features)
+    )
 
 
-def open_store(source: Source, store_dir: Path, symmetrize: bool = True, features: bool = True) -> Store:
-    """The store of ``source`` as its files now are. A changed file gives a new store beside the old."""
-    source.download()
+def store_path(source: Source, store_dir: Path, symmetrize: bool, features: bool) -> Path:
     options = [symmetrize] if features else [symmetrize, "no features"]
     key = hashlib.sha256(json.dumps([source.signature(), *options]).encode()).hexdigest()[:12]
-    path = store_dir / f"{source.name}-{key}"
+    return store_dir / f"{source.name}-{key}"
+
+
+def open_store(
+    source: Source | Path, store_dir: Path, symmetrize: bool = True, features: bool = True, schema: Schema | None = None
+) -> Store:
+    """The store of ``source`` as its files now are. A changed file gives a new store beside the old.
+
+    With a checkpoint's ``schema``, tables are numbered by it, unless they have a store that happens to be.
+    """
+    if isinstance(source, Path):
+        return Store(source, store_dir)
+    source.download()
+    path = store_path(source, store_dir, symmetrize, features)
+    if schema is not None and isinstance(source, TableSource) and not (path.exists() and Store(path).schema == schema):
+        source = replace(source, schema=schema)
+        path = store_path(source, store_dir, symmetrize, features)
     if not path.exists():
         with writing(path, STORE_REMEDY), one_builder(path):
             if not path.exists():
@@ -43,6 +73,14 @@ def open_store(source: Source, store_dir: Path, symmetrize: bool = True, feature
                     graph.features = graph.features[:, :0]
                 write_store(path, source.name, graph, symmetrize)
     return Store(path)
+
+
+def find_store(store_dir: Path, name: str, fingerprint: str, schema: Schema | None) -> Path | None:
+    for path in sorted(store_dir.glob(f"{name}-*")):
+        with suppress(InputError):
+            if (store := Store(path)).fingerprint == fingerprint and store.schema == schema:
+                return path
+    return None
 
 
 def staged(store: Store, stage_dir: Path) -> Store:

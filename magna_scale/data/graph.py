@@ -36,7 +36,9 @@ class Graph:
             )
         self.store, self.normalize_rows, self.label_input = store, normalize_rows, label_input
         self.num_inputs = store.num_features + label_input * store.num_classes
-        self.num_relations = len(DIRECTIONS) if direction_as_relation else None
+        self.directions = len(DIRECTIONS) if direction_as_relation else 1
+        typed = direction_as_relation or store.edge_type is not None
+        self.num_relations = self.directions * max(store.num_edge_types, 1) if typed else None
         self.scaling = np.stack([store.feature_mean, store.feature_std]) if standardize else None
         self.resident: Tensor | None = None  # all features, scaled, on a GPU
 
@@ -68,18 +70,20 @@ class Graph:
             own = x[:, : self.store.num_features]
             sums = np.abs(own).sum(axis=1, keepdims=True)
             own /= np.where(sums > 0, sums, 1)
-        if self.label_input:
-            train, classes = self.store.splits["train"], x[:, self.store.num_features :]
+        train, classes = self.store.splits["train"], x[:, self.store.num_features :]
+        classes[:] = 0
+        if self.label_input and len(train):
             (rows,) = (train.take(train.searchsorted(nodes), mode="clip") == nodes).nonzero()
-            classes[:] = 0
             classes[rows, self.store.labels[nodes[rows]]] = 1
         return torch.from_numpy(x)
 
     def edge_type(self, edges: np.ndarray | slice = slice(None)) -> Tensor | None:
         """The relations of the store's edges at these positions."""
-        if self.num_relations is None or self.store.direction is None:
-            return None
-        return torch.from_numpy(self.store.direction[edges].astype(np.int64))
+        types, direction = self.store.edge_type, self.store.direction if self.directions > 1 else None
+        if types is None:
+            return None if direction is None else torch.from_numpy(direction[edges].astype(np.int64))
+        relations = types[edges].astype(np.int64)
+        return torch.from_numpy(relations if direction is None else relations * self.directions + direction[edges])
 
     @cached_property
     def locality(self) -> tuple[np.ndarray, np.ndarray]:

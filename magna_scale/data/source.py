@@ -1,11 +1,12 @@
 """What a reader offers, and the checks that every graph passes before it is stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
+from magna_scale.data.schema import Schema
 from magna_scale.errors import InputError
 
 SPLITS = ("train", "valid", "test")
@@ -21,6 +22,12 @@ class RawGraph:
     directed: bool
     origin: dict[str, str]  # for messages: where "features", "labels", "edges" and each split came from
     stand_in: bool = False  # generated in the place of a real dataset
+    edge_types: np.ndarray | None = None  # [E] integers below num_edge_types
+    num_edge_types: int = 0
+    own: bool = False  # a user's graph, in which a label may be −1 and a split may be empty
+    ids: np.ndarray | None = None  # [N] int64, or str objects
+    schema: Schema | None = None
+    notes: list[str] = field(default_factory=list)  # what the reader understood, for the user
 
 
 class Source(Protocol):
@@ -43,7 +50,9 @@ def check_graph(graph: RawGraph) -> None:
     """Refuse a graph that contradicts itself, naming the file and an example."""
 
     def refuse(part: str, problem: str) -> InputError:
-        return InputError(f"{graph.origin[part]}: {problem}. Correct the file, or fetch it again.")
+        return InputError(
+            f"{graph.origin[part]}: {problem}. Correct {'it' if graph.own else 'the file, or fetch it again'}."
+        )
 
     def check_range(part: str, noun: str, values: np.ndarray, limit: int) -> None:
         if values.size and (values.min() < 0 or values.max() >= limit):
@@ -58,11 +67,11 @@ def check_graph(graph: RawGraph) -> None:
         value = "NaN" if np.isnan(graph.features[row, column]) else "infinite"
         raise refuse("features", f"the feature in row {row + 1}, column {column + 1} is {value}")
     check_range("edges", "node", graph.edges, num_nodes)
-    check_range("labels", "class", graph.labels, graph.num_classes)
+    check_range("labels", "class", graph.labels.clip(min=0) if graph.own else graph.labels, graph.num_classes)
     memberships = np.zeros(num_nodes, np.int64)
     for split in SPLITS:
         nodes = graph.splits[split]
-        if not len(nodes):
+        if not (len(nodes) or graph.own):
             raise refuse(split, f"the {split} split is empty")
         check_range(split, "node", nodes, num_nodes)
         memberships += np.bincount(nodes, minlength=num_nodes)

@@ -2,19 +2,21 @@
 
 import hashlib
 import json
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from magna_scale.data.convert import DIRECTIONS, to_arrays
+from magna_scale.data.schema import Schema
 from magna_scale.data.source import SPLITS, RawGraph, check_graph
 from magna_scale.errors import InputError
 from magna_scale.files import atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
-# They follow from the other arrays, but their last bit may depend on the machine.
-NOT_FINGERPRINTED = ("feature_mean", "feature_std")
+# The statistics follow from the other arrays, but their last bit may depend on the machine. Ids change no weight.
+NOT_FINGERPRINTED = ("feature_mean", "feature_std", "ids", "id_text", "id_starts")
 
 
 class Store:
@@ -35,9 +37,12 @@ class Store:
             self.stand_in: bool = manifest["stand_in"]
             self.symmetric: bool = manifest["symmetric"]
             self.num_classes: int = manifest["num_classes"]
-            arrays = {name: self._map(name, layout) for name, layout in manifest["arrays"].items()}
+            self.num_edge_types: int = manifest.get("num_edge_types", 0)
+            self.schema: Schema | None = manifest.get("schema")
+            self.notes: list[str] = manifest.get("notes", [])
+            self._arrays = arrays = {name: self._map(name, layout) for name, layout in manifest["arrays"].items()}
             self.rowptr, self.col = arrays["rowptr"], arrays["col"]
-            self.direction = arrays.get("direction")
+            self.direction, self.edge_type = arrays.get("direction"), arrays.get("edge_type")
             self.features, self.labels = arrays["features"], arrays["labels"]
             self.feature_mean, self.feature_std = arrays["feature_mean"], arrays["feature_std"]
             self.splits = {split: arrays[split] for split in SPLITS}
@@ -57,6 +62,17 @@ class Store:
     @property
     def title(self) -> str:
         return f"{self.name} (stand-in)" if self.stand_in else self.name
+
+    @property
+    def classes(self) -> list[str] | list[int]:
+        return list(range(self.num_classes)) if self.schema is None else self.schema["classes"]
+
+    def ids(self) -> np.ndarray:
+        """The user's id of each node, as int64 or as str objects; without any, the nodes' numbers."""
+        if "id_text" not in self._arrays:
+            return self._arrays.get("ids", np.arange(self.num_nodes))
+        text, bounds = self._arrays["id_text"].tobytes(), pairwise(self._arrays["id_starts"].tolist())
+        return np.array([text[start:stop].decode() for start, stop in bounds], object)
 
     def summary(self) -> str:
         splits = ", ".join(f"{len(nodes):,} {split}" for split, nodes in self.splits.items())
@@ -84,6 +100,8 @@ class Store:
         limits = [(name, nodes, self.num_nodes) for name, nodes in [("col", self.col), *self.splits.items()]]
         if self.direction is not None:
             limits.append(("direction", self.direction, len(DIRECTIONS)))
+        if self.edge_type is not None:
+            limits.append(("edge_type", self.edge_type, self.num_edge_types))
         for name, indices, limit in limits:
             if indices.view(f"u{indices.itemsize}").max(initial=0) >= limit:
                 raise ValueError(f"{name}.npy holds an index out of range")
@@ -103,6 +121,9 @@ def write_store(path: Path, name: str, graph: RawGraph, symmetrize: bool = True)
         "stand_in": graph.stand_in,
         "symmetric": symmetrize or not graph.directed,
         "num_classes": graph.num_classes,
+        "num_edge_types": graph.num_edge_types,
+        "schema": graph.schema,
+        "notes": graph.notes,
         "arrays": {name: _layout(array) for name, array in arrays.items()},
     }
     with atomic(path) as temporary:

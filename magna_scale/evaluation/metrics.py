@@ -4,31 +4,46 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torchmetrics import Metric
+from torchmetrics.functional.classification import binary_auroc, multiclass_f1_score
+from torchmetrics.utilities import dim_zero_cat
 
 
 class Scores(Metric):
-    """Accuracy and loss from exact counts.
+    """Accuracy and loss from exact counts, macro-F1 and, where both of two classes occur, ROC-AUC.
 
-    torchmetrics' own accuracy fails on a batch without nodes, which is what a padded or idle rank has.
+    torchmetrics' own classes fail on a batch without nodes, which is what a padded or idle rank has.
     """
 
     full_state_update = False
-    correct: Tensor
-    nodes: Tensor
     loss: Tensor
+    predicted: list[Tensor]
+    labels: list[Tensor]
+    margins: list[Tensor]  # of the last class over the first
 
     def __init__(self) -> None:
         super().__init__()
-        self.add_state("correct", torch.tensor(0), "sum")
-        self.add_state("nodes", torch.tensor(0), "sum")
+        self.num_classes = 0
         self.add_state("loss", torch.tensor(0.0), "sum")
+        for name in ("predicted", "labels", "margins"):
+            self.add_state(name, [], "cat")
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
-        self.correct += (logits.argmax(1) == labels).sum()
-        self.nodes += len(labels)
+        self.num_classes = logits.size(1)
         self.loss += F.cross_entropy(logits, labels, reduction="sum")
+        self.predicted.append(logits.argmax(1))
+        self.labels.append(labels)
+        self.margins.append(logits[:, -1] - logits[:, 0])
 
     def compute(self) -> dict[str, float]:
-        nodes = int(self.nodes)
-        divisor = max(nodes, 1)
-        return {"accuracy": int(self.correct) / divisor, "nodes": nodes, "loss": float(self.loss) / divisor}
+        predicted, labels, margins = (dim_zero_cat(each).cpu() for each in (self.predicted, self.labels, self.margins))
+        divisor = max(len(labels), 1)
+        scores = {
+            "accuracy": int((predicted == labels).sum()) / divisor,
+            "nodes": len(labels),
+            "loss": float(self.loss) / divisor,
+            "macro_f1": float(multiclass_f1_score(predicted, labels, self.num_classes, validate_args=False)),
+        }
+        if self.num_classes == 2 and len(labels.unique()) == 2:
+            # Into (0, 1) in order, or torchmetrics applies a sigmoid, which makes ties of confident scores.
+            scores["roc_auc"] = float(binary_auroc(0.5 + margins.double().atan() / 4, labels, validate_args=False))
+        return scores

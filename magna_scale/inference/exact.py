@@ -61,12 +61,14 @@ def exact_logits(
     world_size: int = 1,
     poll: Callable[[], None] = lambda: None,
     observe: Observer = lambda *_: None,
+    embed: bool = False,
 ) -> tuple[np.ndarray, Tensor]:
     """This rank's share of the sorted ``nodes``, and their rows of one forward pass over the whole graph.
 
     The network must be in eval mode. All ranks call ``poll`` equally often, between pieces of work.
     Rows that do not fit on the network's device visit it a chunk or a head at a time.
     ``observe`` sees each of this rank's heads, with the nodes numbered by their places in ``graph.locality``.
+    With ``embed``, each row of MAGNA's goes on with the last block's output.
     """
     share, like = RowShare(graph.store.num_nodes, chunk_size, rank, world_size), next(network.parameters())
     if not is_plain_magna(network):
@@ -116,10 +118,12 @@ def exact_logits(
     nodes = nodes[share.holds(row_of[nodes])]
     places = torch.from_numpy(row_of[nodes] - share.first).long()
     places, order = places.sort()
-    logits = torch.empty(len(nodes), network.out_channels, dtype=like.dtype, device=room.device)
+    logits = torch.empty(len(nodes), network.out_channels + embed * width, dtype=like.dtype, device=room.device)
     for rows in chunks():
         wanted = slice(*np.searchsorted(places.numpy(), [rows.start, rows.stop]))
-        logits[order[wanted]] = network.classifier(combined(blocks[-1], places[wanted])).to(logits)
+        hidden = combined(blocks[-1], places[wanted])
+        out = network.classifier(hidden).to(logits)
+        logits[order[wanted]] = torch.cat([out, hidden.to(logits)], dim=1) if embed else out
     return nodes, logits
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from magna_scale.errors import InputError
 from magna_scale.files import write_text
+from magna_scale.keys import METRICS
 from magna_scale.leaderboard.runs import SECTIONS, FinishedRun
 from magna_scale.leaderboard.tables import plus_minus, summary, table
 from magna_scale.training.run_directory import flat_settings
@@ -26,9 +27,17 @@ def write_ranking(out: Path) -> None:
     if not runs:
         raise InputError(f"{out} holds no run to rank. {left_out[0] if left_out else 'Give --out a folder of runs.'}")
     _check_one_dataset(runs)
+    if other := next((run for run in runs if run.monitor != runs[0].monitor), None):
+        raise InputError(f"{other.path} and {runs[0].path} differ in model.monitor. Give each score its own folder.")
     configs = _by_config(runs, out)
     data = {key: runs[0].status[key] for key in ("dataset", "stand_in")}
-    ranking = {"format_version": FORMAT_VERSION, **data, "configs": configs, "left_out": left_out}
+    ranking = {
+        "format_version": FORMAT_VERSION,
+        **data,
+        "metric": runs[0].monitor,
+        "configs": configs,
+        "left_out": left_out,
+    }
     write_text(out / "ranking.json", json.dumps(ranking, indent=2) + "\n")
     rows = [
         [
@@ -40,7 +49,7 @@ def write_ranking(out: Path) -> None:
         for config in configs
     ]
     parts = [
-        f"# Validation accuracy on {data['dataset']}{' (stand-in)' * data['stand_in']}",
+        f"# Validation {METRICS[runs[0].monitor]} on {data['dataset']}{' (stand-in)' * data['stand_in']}",
         table(["Validation", "Seeds", "Settings that differ", "First run"], rows),
         *([table(["Left out"], ([reason] for reason in left_out))] if left_out else []),
     ]
@@ -58,7 +67,7 @@ def _by_config(runs: list[FinishedRun], out: Path) -> list[dict[str, Any]]:
     shared = frozenset.intersection(*groups)
     configs: list[dict[str, Any]] = [
         {
-            "validation": summary([run.status["best"]["accuracy"] for run in seeds.values()]),
+            "validation": summary([run.status["best"][run.monitor] for run in seeds.values()]),
             "settings": {key: json.loads(value) for key, value in sorted(settings - shared)},
             "runs": [str(run.path.relative_to(out)) for run in seeds.values()],
         }
@@ -68,11 +77,11 @@ def _by_config(runs: list[FinishedRun], out: Path) -> list[dict[str, Any]]:
 
 
 def _check_one_dataset(runs: list[FinishedRun]) -> None:
-    """Two settings change a dataset's fingerprint, so only runs that agree on them must share it."""
-    firsts: dict[tuple[bool, bool], FinishedRun] = {}
+    """Some settings change a dataset's fingerprint, so only runs that agree on them must share it."""
+    firsts: dict[str, FinishedRun] = {}
     for run in runs:
         data = run.hyperparameters["data"]
-        alike = firsts.setdefault((data["symmetrize"], data["use_features"]), run)
+        alike = firsts.setdefault(json.dumps([data["symmetrize"], data["use_features"], data.get("tables")]), run)
         for other, key in [(runs[0], "dataset"), (runs[0], "stand_in"), (alike, "fingerprint")]:
             if run.status[key] != other.status[key]:
                 raise InputError(

@@ -12,6 +12,7 @@ import yaml
 
 from magna_scale.errors import InputError
 from magna_scale.files import write_text
+from magna_scale.keys import METRICS
 from magna_scale.leaderboard.runs import SPLIT_COMMANDS, FinishedRun
 from magna_scale.leaderboard.tables import plus_minus, summary, table
 
@@ -28,6 +29,7 @@ def write_report(out: Path, runs: list[FinishedRun], external_data: str | None) 
     write_text(out / "report.json", json.dumps(report, indent=2) + "\n")
     write_text(out / "report.md", _markdown(report, settings))
     scores = ", ".join(f"{split} {plus_minus(report[split])}" for split in SPLIT_COMMANDS)
+    scores += f" ({METRICS[report['metric']]})" * (report["metric"] != "accuracy")
     log.info("\n".join([f"{_title(report)}: {scores}.", *_caveats(report), f"Wrote {out / 'report.md'} and .json"]))
 
 
@@ -52,11 +54,12 @@ def _gather(runs: list[FinishedRun], external_data: str | None) -> dict[str, Any
                 f"The {split} score in {run.path} and the test score in {first.path} differ in their "
                 "correct_and_smooth keys. Run validate and test on every seed with the same ones."
             )
-    accuracy = {key: result["ogb"]["acc"] if "ogb" in result else result["accuracy"] for key, result in results.items()}
+    metric = first.monitor if "ogb" not in model and first.monitor in model else "accuracy"
+    scores = {key: result["ogb"]["acc"] if "ogb" in result else result[metric] for key, result in results.items()}
     seeds = [
         {
             "seed": run.seed,
-            **{split: accuracy[run, split] for split in SPLIT_COMMANDS},
+            **{split: scores[run, split] for split in SPLIT_COMMANDS},
             "epoch": run.status["best"]["epoch"],
             "ranks": run.status["ranks"],
             "hardware": run.status.get("hardware", "not recorded"),
@@ -74,6 +77,7 @@ def _gather(runs: list[FinishedRun], external_data: str | None) -> dict[str, Any
         **{key: first.status[key] for key in ("dataset", "stand_in", "fingerprint")},
         "ogb_version": ", ".join(sorted({r["ogb"]["version"] for r in results.values() if "ogb" in r})) or None,
         "magna_scale_version": version("magna-scale"),
+        "metric": metric,
         **{split: summary([seed[split] for seed in seeds]) for split in SPLIT_COMMANDS},
         "parameters": model["parameters"],
         "hardware": "; ".join(sorted({seed["hardware"] for seed in seeds})),
@@ -118,8 +122,8 @@ def _markdown(report: dict[str, Any], settings: str) -> str:
         "Dataset": _title(report),
         "OGB version": report["ogb_version"] or "none",
         "External data": f"Yes: {report['external_data']}" if report["external_data"] else "No",
-        "Test accuracy": plus_minus(report["test"]),
-        "Validation accuracy": plus_minus(report["validation"]),
+        f"Test {METRICS[report['metric']]}": plus_minus(report["test"]),
+        f"Validation {METRICS[report['metric']]}": plus_minus(report["validation"]),
         "Parameters": f"{report['parameters']:,}",
         "Hardware": report["hardware"],
         "Ranks": report["ranks"],
@@ -134,7 +138,7 @@ def _markdown(report: dict[str, Any], settings: str) -> str:
         "# Leaderboard report",
         *(f"**{caveat}**" for caveat in _caveats(report)),
         table(["Field", "Value"], form.items()),
-        "Accuracies are the mean ± the unbiased standard deviation over the seeds, after exact inference.\n"
+        "Scores are the mean ± the unbiased standard deviation over the seeds, after exact inference.\n"
         "Validation labels chose each seed's checkpoint, and were used for nothing else.\n"
         "The form also asks for a contact, links to your code and paper, and the ranges that you tuned over.",
         "## Seeds",

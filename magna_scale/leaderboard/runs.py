@@ -33,7 +33,9 @@ def hyperparameters(settings: dict[str, Any]) -> dict[str, Any]:
         kept["data"].pop(key, None)
     kept["model"]["network"].get("init_args", {}).pop("backend", None)
     for section, defaults in OPTIONAL_KEYS.items():
-        kept[section].update({key: value for key, value in defaults.items() if key not in kept[section]})
+        kept[section].update(json.loads(json.dumps({**defaults, **kept[section]})))
+    if not Path(kept["data"]["dataset"]).is_absolute():
+        del kept["data"]["tables"]
     return kept
 
 
@@ -51,6 +53,7 @@ class FinishedRun:
             self.hyperparameters = hyperparameters(settings)
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.directory.config} is not as `fit` wrote it; restore it.") from error
+        self.monitor: str = self.hyperparameters["model"]["monitor"]
         if self.hyperparameters["data"]["evaluation"] != "exact":
             raise InputError(f"{path} was validated on sampled batches. Train it afresh with data.evaluation exact.")
 

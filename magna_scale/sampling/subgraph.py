@@ -28,15 +28,17 @@ def induced(store: Store, n_id: np.ndarray, num_targets: int, budget: int, state
     """The distinct nodes ``n_id`` with the edges among them. Past ``budget``, those with the most keep a sample."""
     firsts = store.rowptr[n_id]
     degrees = store.rowptr[n_id + 1] - firsts
-    most = np.minimum(degrees, len(n_id))
+    # Two nodes can have an edge of each type between them, and a search finds only one.
+    most = np.minimum(degrees, len(n_id) * max(store.num_edge_types, 1))
+    longest = int(degrees.max(initial=0)) if store.num_edge_types > 1 else HUB * len(n_id)
     col = np.empty(min(most.sum(), budget), np.int32)
-    edges = np.empty(0 if store.direction is None else len(col), np.int64)
+    edges = np.empty(0 if store.direction is None and store.edge_type is None else len(col), np.int64)
     # A bit for each node, which it shares with few others of the graph, rules out most edges quickly.
     bits = np.zeros(1 << (min(64 * len(n_id), store.num_nodes) // 8).bit_length(), np.uint8)
     np.bitwise_or.at(bits, (n_id >> 3) & (len(bits) - 1), (1 << (n_id & 7)).astype(np.uint8))
     table = place_table(n_id, 4 * len(n_id), store.num_nodes)  # roomy, since a collision costs a mispredicted branch
-    members = n_id, np.sort(n_id), bits, table, store.num_nodes
-    scratch = [np.empty(min(degrees.max(initial=0), HUB * len(n_id)) + 1, kind) for kind in (np.int64, np.int32)]
+    members = n_id, np.sort(n_id), bits, table, store.num_nodes, longest
+    scratch = [np.empty(min(degrees.max(initial=0), longest) + 1, kind) for kind in (np.int64, np.int32)]
 
     counts = np.empty_like(degrees)
     _collect(store.col, firsts, degrees, *members, *scratch, most, state, counts, col, edges)
@@ -69,6 +71,7 @@ def _collect(
     bits: np.ndarray,
     table: np.ndarray,
     num_nodes: int,
+    longest: int,
     found: np.ndarray,
     places: np.ndarray,
     quotas: np.ndarray,
@@ -84,7 +87,7 @@ def _collect(
         for offset in range(0, 64, 16):
             prefetch(graph_col, ahead + offset)
         first, stop, candidates = firsts[i], firsts[i] + degrees[i], np.int64(0)
-        if degrees[i] > HUB * len(n_id):
+        if degrees[i] > longest:
             for node in in_order:
                 high = stop
                 while first < high:

@@ -15,7 +15,7 @@ from magna_scale.errors import InputError
 from magna_scale.files import atomic, writing
 
 KEY = "magna_scale"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

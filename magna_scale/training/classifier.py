@@ -12,19 +12,18 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
 
-from magna_scale.errors import InputError, check_fraction
+from magna_scale.errors import InputError, check_choice, check_fraction
 from magna_scale.evaluation.metrics import Scores
 from magna_scale.inference.exact import choose_room, exact_logits, is_plain_magna
-from magna_scale.keys import LOSS_KEYS
+from magna_scale.keys import METRICS, MODEL_KEYS
 from magna_scale.nn.model import MAGNA
 from magna_scale.sampling.batch import NO_LABEL
 from magna_scale.training import checkpoint as checkpoints
 from magna_scale.training.datamodule import GraphDataModule, WholeGraph
-from magna_scale.training.losses import cross_entropy, disagreement
+from magna_scale.training.losses import ClassWeights, check_weights, cross_entropy, disagreement, weight_vector
 from magna_scale.training.refining import Refining
 from magna_scale.training.schedule import WarmupCosineLR, run_length, spans_the_run
 
-MONITOR = "val_accuracy"
 DEFAULT_LR = 0.01
 
 
@@ -39,6 +38,9 @@ class NodeClassifier(LightningModule):
         consistency_weight: The weight of a loss on the nodes that are not targets: two passes, with different
             dropout, must agree with their sharpened mean. Above 0, a step takes over twice as long.
         consistency_temperature: Sharpens that mean, more so the nearer to 0; 1 leaves it as it is.
+        class_weights: balanced gives every class the same share of the training loss. Or a weight for some classes,
+            by name, such as {spam: 5}; the others have 1.
+        monitor: The validation score that chooses best.ckpt and stops early: accuracy, macro_f1 or roc_auc.
     """
 
     def __init__(
@@ -50,6 +52,8 @@ class NodeClassifier(LightningModule):
         label_smoothing: float = 0.0,
         consistency_weight: float = 0.0,
         consistency_temperature: float = 0.5,
+        class_weights: ClassWeights = None,
+        monitor: str = "accuracy",
     ) -> None:
         super().__init__()
         check_fraction("model.label_smoothing", label_smoothing)
@@ -57,7 +61,9 @@ class NodeClassifier(LightningModule):
             raise InputError(f"model.consistency_weight is {consistency_weight}; set it to 0 or more.")
         if not 0 < consistency_temperature <= 1:
             raise InputError(f"model.consistency_temperature is {consistency_temperature}; set it above 0, up to 1.")
-        self.label_smoothing = label_smoothing
+        check_weights(class_weights)
+        check_choice("model.monitor", monitor, METRICS)
+        self.label_smoothing, self.class_weights, self.monitor = label_smoothing, class_weights, monitor
         self.consistency_weight, self.consistency_temperature = consistency_weight, consistency_temperature
         self.network = network
         self.make_optimizer = optimizer or partial(torch.optim.AdamW, lr=DEFAULT_LR)
@@ -67,6 +73,8 @@ class NodeClassifier(LightningModule):
         self.poll: Callable[[], None] | None = None  # called by all ranks during exact evaluation
         self.refine: Refining | None = None
         self.answers: list[Tensor] | None = None  # if a list, each scored batch adds its predicted and true classes
+        self.embeddings: list[tuple[Tensor, Tensor]] | None = None  # if a list, exact evaluation adds nodes and theirs
+        self._weights: Tensor | None = None
         self._epoch_loss = torch.zeros(2)  # its sum and its count, over all ranks
         self._loss_epoch = 0
         self._step_loss: tuple[Tensor, Tensor] | None = None
@@ -86,7 +94,7 @@ class NodeClassifier(LightningModule):
         counts = [(labels != NO_LABEL).sum(), torch.full((), rows - targets, device=self.device)]
         labelled, unlabelled = self._sum_over_ranks(torch.stack(counts).float())
         passes = [self._logits(batch, rows) for _ in range(2 if self.consistency_weight else 1)]
-        loss = cross_entropy(passes, labels, self.label_smoothing)
+        loss = cross_entropy(passes, labels, self.label_smoothing, self._weights)
         self._step_loss = loss.detach().float(), labelled
         # DDP averages the ranks' gradients. This makes that the gradient of the means over all their nodes.
         loss = loss * (self.trainer.world_size / labelled.clamp(min=1))
@@ -96,11 +104,29 @@ class NodeClassifier(LightningModule):
         return loss
 
     def on_fit_start(self) -> None:
-        """Refuse a memory budget that validation cannot keep now, and not after hours of training."""
+        """Refuse a score or a memory budget that validation cannot meet now, and not after hours of training."""
         data, network = getattr(self.trainer, "datamodule", None), self.network
-        if not (isinstance(data, GraphDataModule) and self.trainer.limit_val_batches and is_plain_magna(network)):
+        if not isinstance(data, GraphDataModule):
+            if self.class_weights is not None:
+                raise InputError("class_weights takes the classes from a GraphDataModule; train with one.")
             return
-        if data.evaluation == "exact" and isinstance(whole := data.val_dataloader(), WholeGraph):
+        store = data.graph.store
+        if self.class_weights is not None:
+            self._weights = weight_vector(self.class_weights, store.classes, store.labels[data.split("train")])
+            self._weights = self._weights.to(self.device, torch.promote_types(self.dtype, torch.float32))
+        if not self.trainer.limit_val_batches:
+            return
+        occurring = len(np.unique(store.labels[data.split("valid")]))
+        if self.monitor == "roc_auc" and not occurring == store.num_classes == 2:
+            raise InputError(
+                f"ROC-AUC needs two classes, both among the validation nodes, and {store.title} has "
+                f"{store.num_classes}, with {occurring} there. Set model.monitor to accuracy or macro_f1."
+            )
+        if (
+            is_plain_magna(network)
+            and data.evaluation == "exact"
+            and isinstance(whole := data.val_dataloader(), WholeGraph)
+        ):
             choose_room(network, whole.graph, len(whole.nodes), whole.chunk_size, whole.budget, self.trainer.world_size)
 
     def on_train_start(self) -> None:
@@ -147,7 +173,9 @@ class NodeClassifier(LightningModule):
         each_step = bool(length) or isinstance(scheduler, WarmupCosineLR | OneCycleLR | CyclicLR)
         config = {"scheduler": scheduler, "interval": "step" if each_step else "epoch"}
         if isinstance(scheduler, ReduceLROnPlateau):
-            config["monitor"] = getattr(scheduler, "monitor", MONITOR if scheduler.mode == "max" else "val_loss")
+            config["monitor"] = getattr(
+                scheduler, "monitor", f"val_{self.monitor}" if scheduler.mode == "max" else "val_loss"
+            )
             config["frequency"] = self.trainer.check_val_every_n_epoch or 1
         return {"optimizer": optimizer, "lr_scheduler": config}
 
@@ -157,7 +185,7 @@ class NodeClassifier(LightningModule):
         entry["epoch_loss"] = [self._loss_epoch, *self._epoch_loss.tolist()]
         config = entry.setdefault("config", {})
         if type(self.network) is MAGNA:
-            losses = checkpoints.plain({name: getattr(self, name) for name in LOSS_KEYS})
+            losses = checkpoints.plain({name: getattr(self, name) for name in MODEL_KEYS})
             config.setdefault(
                 "model", {"network": checkpoints.describe(self.network, self.network.init_args), **losses}
             )
@@ -180,7 +208,7 @@ class NodeClassifier(LightningModule):
         """As in Lightning. The network and the loss come from the checkpoint, unless ``network`` is given."""
         if "network" not in kwargs:
             saved = checkpoints.read_checkpoint(Path(checkpoint_path))[checkpoints.KEY]["config"].get("model", {})
-            changed = {name: saved[name] for name, default in LOSS_KEYS.items() if saved.get(name, default) != default}
+            changed = {name: saved[name] for name, default in MODEL_KEYS.items() if saved.get(name, default) != default}
             kwargs = {**changed, **kwargs, "network": checkpoints.build_network(saved.get("network"))}
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
@@ -206,7 +234,7 @@ class NodeClassifier(LightningModule):
             return batch.n_id[: batch.batch_size], self._logits(batch, batch.batch_size), batch.y[: batch.batch_size]
 
         def infer(nodes: np.ndarray) -> tuple[np.ndarray, Tensor]:
-            return exact_logits(
+            nodes, rows = exact_logits(
                 self.network,
                 batch.graph,
                 nodes,
@@ -215,7 +243,13 @@ class NodeClassifier(LightningModule):
                 rank=self.global_rank,
                 world_size=self.trainer.world_size,
                 poll=self.poll or (lambda: None),
+                embed=self.embeddings is not None,
             )
+            if self.embeddings is None:
+                return nodes, rows
+            classes = batch.graph.store.num_classes
+            self.embeddings.append((torch.tensor(nodes), rows[:, classes:].float().cpu()))
+            return nodes, rows[:, :classes]
 
         nodes, logits = infer(batch.nodes) if self.refine is None else self.refine(batch, infer)
         labels = torch.from_numpy(batch.graph.store.labels[nodes]).to(logits.device)
@@ -224,8 +258,11 @@ class NodeClassifier(LightningModule):
     def _report(self, stage: str) -> None:
         self.scores = self.metric.compute()
         self.metric.reset()
-        self._log_agreed(f"{stage}_accuracy", self.scores["accuracy"], prog_bar=True)
-        self._log_agreed(f"{stage}_loss", self.scores["loss"])
+        if self.monitor not in self.scores and self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            raise InputError("ROC-AUC needs both of two classes in validation; raise trainer.limit_val_batches.")
+        for name in ("loss", *METRICS):
+            if name in self.scores:
+                self._log_agreed(f"{stage}_{name}", self.scores[name], prog_bar=name == self.monitor)
 
     def _log_agreed(self, name: str, value: float, prog_bar: bool = False) -> None:
         """Log a value that all ranks already share: its maximum over them is the value itself."""

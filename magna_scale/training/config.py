@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_type_hints
 
 import torch
 import yaml
@@ -24,8 +24,8 @@ from magna_scale.keys import (
     DEFAULT_EPOCHS,
     DEFAULTS,
     FROM_DATA,
-    LOSS_KEYS,
     MACHINE_DATA_KEYS,
+    MODEL_KEYS,
     SMOOTHING_KEYS,
     TRAINING_KEYS,
 )
@@ -73,8 +73,8 @@ class Config(LightningCLI):
         by_class(torch.nn.Module, "model.network", skip=set(FROM_DATA))
         by_class(torch.optim.Optimizer, "optimizer", skip={"params"})
         by_class(LRSchedulerTypeTuple, "lr_scheduler", skip={"optimizer"})
-        for name, default in LOSS_KEYS.items():
-            parser.add_argument(f"--model.{name}", type=float, default=default)
+        for name, default in MODEL_KEYS.items():
+            parser.add_argument(f"--model.{name}", type=get_type_hints(NodeClassifier.__init__)[name], default=default)
         for key in [*TRAINING_KEYS, *SMOOTHING_KEYS, *COMMAND_KEYS[self.command]]:
             switch: dict[str, Any] = {"nargs": "?", "const": True} if key.type is bool else {}
             parser.add_argument(f"--{key.name}", type=key.type, default=key.default, **switch)
@@ -123,6 +123,7 @@ class Config(LightningCLI):
         try:
             self.config_init = self.parser.instantiate(self.config)
             self.datamodule = self.config_init["data"]
+            self.datamodule.adopt_schema(self.checkpoint.get("GraphDataModule", {}))
             with torch.random.fork_rng(devices=[]):
                 model = self._model(self._accepted({"in_channels": 2, "out_channels": 2}))
             optimizer = model.make_optimizer(model.parameters())
@@ -142,7 +143,8 @@ class Config(LightningCLI):
             return self._model(sizes)
         except TypeError as error:  # all other arguments have been tried already
             raise InputError(
-                f"model.network takes no relations ({error}); set data.direction_as_relation to false."
+                f"model.network takes no relations ({error}); set data.direction_as_relation to false, "
+                "and data.tables.type_column to null."
             ) from error
 
     def settings(self) -> dict[str, Any]:
@@ -150,7 +152,8 @@ class Config(LightningCLI):
         settings = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         for key in COMMAND_KEYS[self.command]:
             del settings[key.name]
-        settings["data"].update(root=str(self.datamodule.root), store_dir=str(self.datamodule.store_dir))
+        resolved = self.datamodule.settings()
+        settings["data"].update({key: resolved[key] for key in ("dataset", "root", "store_dir", "standardize")})
         return settings
 
     def checkpoint_settings(self) -> dict[str, Any]:
@@ -184,7 +187,7 @@ class Config(LightningCLI):
             build_network(network),
             optimizer=self._factory("optimizer"),
             lr_scheduler=self._factory("lr_scheduler"),
-            **{name: self.config.model[name] for name in LOSS_KEYS},
+            **{name: self.config.model[name] for name in MODEL_KEYS},
         )
 
     def _smoothing(self) -> CorrectAndSmooth | None:

@@ -1,9 +1,10 @@
 """The LightningDataModule: a dataset's store, a sampler, and the way to evaluate."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -11,6 +12,9 @@ from pytorch_lightning import LightningDataModule
 
 from magna_scale.data.datasets import find_source, open_store, staged
 from magna_scale.data.graph import Graph
+from magna_scale.data.schema import Schema
+from magna_scale.data.tables.options import DEFAULT_TABLES, Tables
+from magna_scale.data.tables.source import TableSource
 from magna_scale.errors import InputError, check_choice, check_count, check_fraction
 from magna_scale.inference.budget import FLOAT, Budget, default_host_bytes
 from magna_scale.sampling.loader import BatchLoader
@@ -46,7 +50,8 @@ class GraphDataModule(LightningDataModule):
     """Serves a graph to NodeClassifier. It is downloaded and converted when first needed.
 
     Args:
-        dataset: demo, ogbn-arxiv, ogbn-products, cora, citeseer or pubmed.
+        dataset: demo, ogbn-arxiv, ogbn-products, cora, citeseer, pubmed, or a folder with a nodes and an edges table.
+        tables: How to read such a folder.
         root: Where named datasets lie or are downloaded to, in OGB's and PyG's own layouts.
         store_dir: Where converted graphs and their partitions go.
         stage_dir: A folder on each node's own disk; the store is copied there and read from there.
@@ -54,7 +59,7 @@ class GraphDataModule(LightningDataModule):
         use_features: false leaves the features out, so that the network has only label_input and the edges.
         label_input: Give the network each training node's label, one-hot, after its features.
         hidden_share: With label_input, the share of a step's targets whose labels are hidden. Only they have a loss.
-        standardize: Scale each feature to mean 0 and deviation 1 over the training nodes.
+        standardize: Scale each feature to mean 0 and deviation 1 over the training nodes. null does so for tables.
         normalize_rows: Then scale each node's features so that their magnitudes sum to 1, as suits bags of words.
         symmetrize: Let each edge of a directed graph carry messages both ways.
         direction_as_relation: Give the network each edge's direction (forward, reverse, both) as its type.
@@ -72,6 +77,7 @@ class GraphDataModule(LightningDataModule):
         self,
         dataset: str = "demo",
         *,
+        tables: Tables = DEFAULT_TABLES,
         root: str | Path = "data",
         store_dir: str | Path = "stores",
         stage_dir: str | Path | None = None,
@@ -79,7 +85,7 @@ class GraphDataModule(LightningDataModule):
         use_features: bool = True,
         label_input: bool = False,
         hidden_share: float = 0.5,
-        standardize: bool = False,
+        standardize: bool | None = None,
         normalize_rows: bool = False,
         symmetrize: bool = True,
         direction_as_relation: bool = False,
@@ -101,24 +107,46 @@ class GraphDataModule(LightningDataModule):
                 raise InputError(f"data.{name} is {gigabytes}; set it above 0.")
         self.root, self.store_dir = (Path(path).expanduser().absolute() for path in (root, store_dir))
         self.stage_dir = None if stage_dir is None else Path(stage_dir).expanduser()
-        self.source = find_source(dataset, self.root, use_features)
+        self.tables, self.source = tables, find_source(dataset, self.root, use_features, tables)
+        self.dataset = str(
+            self.source if isinstance(self.source, Path) else getattr(self.source, "folder", self.source.name)
+        )
+        self.schema: Schema | None = None  # a checkpoint's
+        standardize = isinstance(self.source, TableSource) if standardize is None else standardize
         self.sampler = sampler or NeighborSampler()
         self.use_features, self.label_input, self.hidden_share = use_features, label_input, hidden_share
         self.normalize_rows, self.standardize, self.symmetrize = normalize_rows, standardize, symmetrize
-        self._check_inputs()
+        self._check_inputs(label_input)
         self.direction_as_relation = direction_as_relation
         self.evaluation, self.chunk_size, self.num_workers = evaluation, chunk_size, num_workers
         self.features_on_gpu, self.gpu_memory_gb = features_on_gpu, gpu_memory_gb
         self.memory_gb, self.scratch_dir = memory_gb, Path(scratch_dir or stage_dir or self.store_dir).expanduser()
         self.seed = torch.initial_seed()
 
+    @classmethod
+    def from_data(cls, data: "Data", **options: Any) -> Self:
+        """Serve a PyG ``Data`` with ``y``, ``edge_index`` and any of ``x``, ``edge_type`` and the three masks.
+
+        A negative ``y`` is no label. The options are the constructor's. The graph is copied into a store, which
+        checkpoints name as their dataset.
+        """
+        from magna_scale.data.pyg import DataSource
+
+        plan = cls(**options)
+        return cls(
+            str(open_store(DataSource(data), plan.store_dir, plan.symmetrize, plan.use_features).path), **options
+        )
+
     @cached_property
     def graph(self) -> Graph:
-        store = open_store(self.source, self.store_dir, self.symmetrize, self.use_features)
+        store = open_store(self.source, self.store_dir, self.symmetrize, self.use_features, self.schema)
+        if isinstance(self.source, Path) and store.num_features and not self.use_features:
+            raise InputError(f"{store.path} is a store with features; leave data.use_features true.")
         if self.stage_dir is not None:
             store = staged(store, self.stage_dir)
-        options = "normalize_rows", "standardize", "direction_as_relation", "label_input"
-        return Graph(store, **{name: getattr(self, name) for name in options})
+        self._check_inputs(label_input := self.label_input or not store.num_features)
+        options = "normalize_rows", "standardize", "direction_as_relation"
+        return Graph(store, label_input=label_input, **{name: getattr(self, name) for name in options})
 
     @property
     def num_features(self) -> int:
@@ -133,30 +161,52 @@ class GraphDataModule(LightningDataModule):
     def num_relations(self) -> int | None:
         return self.graph.num_relations
 
+    @property
+    def ids(self) -> np.ndarray:
+        """Your id for each node number."""
+        return self.graph.store.ids()
+
+    @property
+    def classes(self) -> list[str] | list[int]:
+        """Your name for each class number."""
+        return self.graph.store.classes
+
     def prepare_data(self) -> None:
         """Download, convert and partition, as far as that is not done yet."""
-        store = self.graph.store
-        if self.trainer is None or self.trainer.state.fn == "fit" or self.evaluation == "sampled":
-            self.sampler.prepare(store)
+        if self.trainer is None or self.trainer.state.fn == "fit":
+            self.sampler.prepare(self.graph.store)
+        elif not isinstance(self.source, TableSource):  # tables wait for the schema of the checkpoint that may follow
+            store = self.graph.store
+            if self.evaluation == "sampled":
+                self.sampler.prepare(store)
 
     def setup(self, stage: str) -> None:
         if self.trainer is not None:  # ranks must agree on the batches, even if nobody set a seed
             self.seed = self.trainer.strategy.broadcast(self.seed)
 
     def train_dataloader(self) -> BatchLoader:
-        train, share = self.graph.store.splits["train"], self.hidden_share if self.label_input else None
+        train, share = self.split("train"), self.hidden_share if self.graph.label_input else None
         return BatchLoader(
             self.graph, self.sampler, train, seed=self.seed, hidden_share=share, **self._loader_options()
         )
 
     def val_dataloader(self) -> WholeGraph | BatchLoader:
-        return self._evaluating(self.graph.store.splits["valid"])
+        return self._evaluating(self.split("valid"))
 
     def test_dataloader(self) -> WholeGraph | BatchLoader:
-        return self._evaluating(self.graph.store.splits["test"])
+        return self._evaluating(self.split("test"))
 
     def predict_dataloader(self) -> WholeGraph | BatchLoader:
         return self._evaluating(np.arange(self.graph.store.num_nodes))
+
+    def split(self, name: str) -> np.ndarray:
+        store = self.graph.store
+        if not len(store.splits[name]):
+            raise InputError(
+                f"{store.title} has no labelled node in its {name} split. Label more nodes, mark some as {name}, "
+                "or, with a hashed split, change data.tables.valid_share, test_share or split_seed."
+            )
+        return store.splits[name]
 
     def to_data(self) -> "Data":
         """The whole graph as the network sees it: ``x``, ``y``, ``edge_index`` and, with relations, ``edge_type``."""
@@ -177,7 +227,8 @@ class GraphDataModule(LightningDataModule):
         inputs = "use_features", "label_input", "hidden_share", "normalize_rows", "standardize"
         plain = *inputs, "symmetrize", "direction_as_relation", "evaluation", "chunk_size"
         return {
-            "dataset": self.source.name,
+            "dataset": self.dataset,
+            "tables": asdict(self.tables),
             "root": str(self.root),
             "store_dir": str(self.store_dir),
             "sampler": describe(self.sampler, self.sampler.init_args()),
@@ -185,11 +236,21 @@ class GraphDataModule(LightningDataModule):
         }
 
     def state_dict(self) -> dict[str, Any]:
-        scaling = self.graph.scaling
-        return {"seed": self.seed, "scaling": None if scaling is None else torch.from_numpy(scaling)}
+        store, scaling = self.graph.store, None if self.graph.scaling is None else torch.from_numpy(self.graph.scaling)
+        return {"seed": self.seed, "scaling": scaling, "schema": store.schema}
+
+    def adopt_schema(self, state_dict: dict[str, Any]) -> None:
+        """Number classes, relations and features as a checkpoint does. Before the graph is opened, that saves work."""
+        self.schema = state_dict.get("schema")
+        if "graph" in vars(self) and self.graph.store.schema != self.schema:
+            del self.graph
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Features are scaled as they were in training, also on another graph."""
+        """Features are numbered and scaled as they were in training, also on another graph."""
+        self.adopt_schema(state_dict)
+        if self.graph.store.schema != self.schema:
+            kind = "tables" if self.schema else "a graph without column and class names"
+            raise InputError(f"The checkpoint was trained on {kind}; set data.dataset to data of the same kind.")
         scaling = state_dict["scaling"]
         if self.standardize != (scaling is not None):
             raise InputError(
@@ -199,13 +260,13 @@ class GraphDataModule(LightningDataModule):
         self.seed = state_dict["seed"]
         self.graph.rescale(None if scaling is None else scaling.cpu().numpy())
 
-    def _check_inputs(self) -> None:
+    def _check_inputs(self, label_input: bool) -> None:
         check_fraction("data.hidden_share", self.hidden_share)
-        if not (self.use_features or self.label_input):
+        if not (self.use_features or label_input):
             raise InputError("data.use_features is false, which leaves no input; set data.label_input to true.")
-        if self.label_input and self.hidden_share == 0:
+        if label_input and self.hidden_share == 0:
             raise InputError("data.hidden_share is 0, which leaves no target with a loss; raise it, as to 0.5.")
-        if self.label_input and self.hidden_share == 1 and not isinstance(self.sampler, NeighborSampler):
+        if label_input and self.hidden_share == 1 and not isinstance(self.sampler, NeighborSampler):
             raise InputError(
                 "data.hidden_share is 1, and all training nodes of this sampler's batches are targets, so the "
                 "network would never see a label; lower it, as to 0.5."

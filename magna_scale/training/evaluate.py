@@ -2,15 +2,19 @@
 
 import logging
 import math
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from magna_scale.data.ogb import OGBSource
 from magna_scale.errors import NOT_FINITE, InputError
 from magna_scale.evaluation.official import official_score
-from magna_scale.evaluation.results import check_destination, write_predictions, write_scores
+from magna_scale.evaluation.predictions import write_predictions
+from magna_scale.evaluation.results import check_destination, write_scores
+from magna_scale.inference.exact import is_plain_magna
+from magna_scale.keys import METRICS
 from magna_scale.training.config import Config
 from magna_scale.training.ranks import Ranks
 from magna_scale.training.refining import Refining
@@ -24,7 +28,7 @@ RESULT_FILES = {"validate": "validate.json", "test": "test.json", "predict": "pr
 
 def evaluate(config: Config) -> None:
     run = run_of(config)
-    destination = destination_of(config, run, RESULT_FILES[config.command])
+    destination = destination_of(config, run, RESULT_FILES[config.command], *[".csv"] * (config.command == "predict"))
     trainer, data = build_trainer(config), config.datamodule
     model, store = config.build_model(), data.graph.store
     if data.evaluation == "sampled":
@@ -40,8 +44,15 @@ def evaluate(config: Config) -> None:
         log.warning("Warning: %s.", doubt)
     origin = origin_of(config, model)
     if config.command == "predict":
-        shares: Any = ranks.gather(trainer.predict(model, datamodule=data))
-        ranks.first_does(lambda: _write_predictions(destination, shares, origin))
+        if config.config.embeddings:
+            if data.evaluation != "exact" or not is_plain_magna(model.network):
+                raise InputError("--embeddings needs MAGNA and data.evaluation exact; set that, or leave it out.")
+            model.embeddings = []
+        batches: Any = trainer.predict(model, datamodule=data)
+        shares = {"probabilities": ranks.gather([(batch["node_id"], batch["probabilities"]) for batch in batches])}
+        if model.embeddings is not None:
+            shares["embedding"] = ranks.gather(model.embeddings)
+        ranks.first_does(lambda: write_predictions(destination, store, *_in_order(shares), origin))
     else:
         model.answers = [] if isinstance(data.source, OGBSource) else None
         getattr(trainer, config.command)(model, datamodule=data, verbose=False)
@@ -54,10 +65,19 @@ def evaluate(config: Config) -> None:
         accuracy, nodes = model.scores["accuracy"], model.scores["nodes"]
         how = data.evaluation + ", after Correct & Smooth" * (config.smoothing is not None)
         log.info(f"{name} accuracy on {store.title}: {accuracy:.2%} of {nodes:,} nodes, {how}.")
+        if store.schema is not None or model.monitor != "accuracy":
+            others = [f"{title} {model.scores[key]:.2%}" for key, title in METRICS.items() if key in model.scores]
+            log.info(f"{name} {', '.join(others[1:])}.")
     log.info("Wrote %s", destination)
 
 
-def _write_predictions(path: Path, shares: list[list[dict[str, torch.Tensor]]], origin: dict[str, Any]) -> None:
-    batches = [batch for share in shares for batch in share]
-    nodes, probabilities = (torch.cat([batch[key] for batch in batches]) for key in ("node_id", "probabilities"))
-    write_predictions(path, nodes.numpy(), probabilities.float().numpy(), origin)
+def _in_order(shares: dict[str, list[list[tuple[Tensor, Tensor]]]]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """From each rank's pairs of nodes and rows to the rising nodes, and each result's rows in that order."""
+    results = {}
+    for name, ranks in shares.items():
+        nodes, rows = map(torch.cat, zip(*(pair for pairs in ranks for pair in pairs), strict=True))
+        nodes, order = nodes.sort()
+        results[name] = rows[order].float().numpy()
+    if not np.isfinite(results["probabilities"]).all():
+        raise InputError(NOT_FINITE)
+    return nodes.numpy(), results

@@ -14,11 +14,11 @@ from magna_scale.errors import InputError
 from magna_scale.files import write_text
 from magna_scale.memory import keep_freed_pages
 from magna_scale.training.allocation import hardware, requeue
-from magna_scale.training.classifier import MONITOR, NodeClassifier
+from magna_scale.training.classifier import NodeClassifier
 from magna_scale.training.config import Config
 from magna_scale.training.metrics_file import MetricsFile
 from magna_scale.training.narration import Narration
-from magna_scale.training.opening import choose_directory, open_run
+from magna_scale.training.opening import choose_directory, keep_own_store, open_run
 from magna_scale.training.ranks import Ranks
 from magna_scale.training.resume import ResumableEarlyStopping, Resume
 from magna_scale.training.run_directory import RunDirectory
@@ -32,10 +32,14 @@ log = logging.getLogger(__name__)
 
 def fit(config: Config, requests: StopRequests) -> None:
     trainer, data = build_trainer(config), config.datamodule
+    keep_own_store(config)
     data.prepare_data()  # before the ranks connect: converting may take longer than they wait for each other
     keep_freed_pages()
     model, settings = config.build_model(), config.checkpoint_settings()
     ranks = Ranks(trainer)
+    fingerprint = data.graph.store.fingerprint
+    if ranks.highest(ranks.first_does(lambda: fingerprint) != fingerprint)[0]:
+        raise InputError("The data changed while the ranks were starting, or differs between machines; run this again.")
     run = ranks.first_does(lambda: choose_directory(config, settings))
     lock, metrics, narration = RunLock(run.path), MetricsFile(run.metrics), Narration(data, run)
     minutes, enabled = config.config.checkpoint_minutes, config.saves_checkpoints
@@ -73,7 +77,8 @@ def _equip(trainer: Trainer, config: Config, run: RunDirectory, ours: list[Callb
     trainer._default_root_dir = str(run.path)  # type: ignore[attr-defined]
     stopping = config.config.early_stopping
     if stopping.patience is not None:
-        ours.append(ResumableEarlyStopping(MONITOR, mode="max", check_on_train_epoch_end=False, **stopping.as_dict()))
+        monitor = f"val_{config.config.model.monitor}"
+        ours.append(ResumableEarlyStopping(monitor, mode="max", check_on_train_epoch_end=False, **stopping.as_dict()))
     trainer.callbacks[:0] = ours  # type: ignore[attr-defined]
     if config.config.trainer.logger is not False and not config.config.trainer.fast_dev_run:
         trainer.loggers = [*trainer.loggers, metrics]

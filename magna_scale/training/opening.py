@@ -4,6 +4,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from magna_scale.data.datasets import find_store
+from magna_scale.data.tables.source import TableSource
 from magna_scale.errors import InputError
 from magna_scale.training.checkpoint import KEY, read_checkpoint
 from magna_scale.training.config import Config
@@ -14,6 +16,27 @@ from magna_scale.training.run_directory import RunDirectory, differences
 log = logging.getLogger(__name__)
 
 
+def keep_own_store(config: Config) -> None:
+    """An unfinished run on tables continues on the store that it began with, even if the files have changed since."""
+    data, given = config.datamodule, config.config.trainer.default_root_dir
+    if not isinstance(data.source, TableSource) or (given is None and config.ckpt_path is None):
+        return
+    run = (
+        RunDirectory.holding(config.ckpt_path)
+        if given is None and config.ckpt_path
+        else RunDirectory(Path(given).expanduser())
+    )
+    if run.read_status().get("finished") is not False or not run.last.exists():
+        return
+    last = read_checkpoint(run.last)
+    saved = last[KEY]
+    if last["global_step"] and saved["config"]["data"]["dataset"] == data.dataset:
+        schema = last["GraphDataModule"].get("schema")
+        if path := find_store(data.store_dir, data.source.name, saved["fingerprint"], schema):
+            log.info("The run keeps its store, %s, whatever the tables now hold.", path)
+            data.source = path
+
+
 def choose_directory(config: Config, settings: dict[str, Any]) -> RunDirectory:
     if (given := config.config.trainer.default_root_dir) is not None:
         return RunDirectory(Path(given).expanduser())
@@ -21,7 +44,7 @@ def choose_directory(config: Config, settings: dict[str, Any]) -> RunDirectory:
         run = RunDirectory.holding(config.ckpt_path)
         if run.last.resolve() == config.ckpt_path.resolve():
             return run
-    return RunDirectory.new(config.datamodule.source.name, settings)
+    return RunDirectory.new(config.datamodule.graph.store.name, settings)
 
 
 def open_run(config: Config, settings: dict[str, Any], run: RunDirectory, metrics: MetricsFile) -> Path | None:

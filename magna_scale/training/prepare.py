@@ -1,6 +1,7 @@
 """``magna-scale prepare``."""
 
 import logging
+from pathlib import Path
 
 from magna_scale.training.config import Config
 
@@ -10,11 +11,13 @@ log = logging.getLogger(__name__)
 def prepare(config: Config) -> None:
     data = config.datamodule
     if config.config["download_only"]:
-        data.source.download()
+        if not isinstance(data.source, Path):
+            data.source.download()
         log.info(
             "%s needs no further download. Run prepare without --download_only to convert it.",
-            data.source.name,
+            data.dataset,
         )
         return
     data.prepare_data()
-    log.info("%s\nStore: %s", data.graph.store.summary(), data.graph.store.path)
+    store = data.graph.store
+    log.info("\n".join([store.summary(), *store.notes, f"Store: {store.path}"]))

@@ -29,6 +29,7 @@ def doubts(config: Config, run: RunDirectory) -> Iterator[str]:
     store = config.datamodule.graph.store
     if config.checkpoint[KEY].get("fingerprint", store.fingerprint) != store.fingerprint:
         yield f"the checkpoint was trained on other data than this copy of {store.title}"
+    yield from (note.removeprefix("Warning: ") for note in store.notes if note.startswith("Warning: "))
     if run.read_status().get("finished") is False:
         yield f"the run in {run.path} has not finished"
 
@@ -50,7 +51,8 @@ def origin_of(config: Config, model: NodeClassifier) -> dict[str, Any]:
     }
 
 
-def destination_of(config: Config, run: RunDirectory, name: str) -> Path:
+def destination_of(config: Config, run: RunDirectory, name: str, *suffixes: str) -> Path:
+    """``name`` is the default file, and ``suffixes`` are the other formats."""
     default = Path(name)
     out = config.config["out"]
     if out is None:
@@ -58,8 +60,8 @@ def destination_of(config: Config, run: RunDirectory, name: str) -> Path:
     path = Path(out).expanduser()
     if path.is_dir() or out.endswith("/") or not path.suffix:
         return path / default
-    if path.suffix.lower() != default.suffix:
+    if path.suffix.lower() not in (suffixes := (default.suffix, *suffixes)):
         raise InputError(
-            f"--out is {out}, but {config.command} writes {default.suffix}; name such a file, or a folder."
+            f"--out is {out}, but {config.command} writes {' or '.join(suffixes)}; name such a file, or a folder."
         )
     return path

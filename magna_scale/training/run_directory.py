@@ -109,8 +109,8 @@ def flat_settings(config: dict[str, Any], sections: tuple[str, ...] = EXPERIMENT
     """The experiment as (flag, value) pairs."""
 
     def flatten(key: str, value: Any) -> Iterator[tuple[str, str]]:
-        if not isinstance(value, dict):
-            yield key, json.dumps(value)
+        if not isinstance(value, dict) or key == "model.class_weights":
+            yield key, json.dumps(value, sort_keys=True)
             return
         for name, item in value.items():
             yield from flatten(key if name in ("class_path", "init_args") else f"{key}.{name}", item)

@@ -1,0 +1,106 @@
+"""A folder of tables as a source."""
+
+import re
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import duckdb
+import numpy as np
+
+from magna_scale.data.convert import ROWS_PER_BLOCK
+from magna_scale.data.schema import Schema, listing
+from magna_scale.data.source import SPLITS, RawGraph, file_signature
+from magna_scale.data.tables.edges import Edges
+from magna_scale.data.tables.features import FILE, Features
+from magna_scale.data.tables.files import table_files
+from magna_scale.data.tables.nodes import Nodes
+from magna_scale.data.tables.options import Tables
+from magna_scale.data.tables.table import Table
+from magna_scale.errors import InputError
+
+# DuckDB must fetch no extension, and must hash the nodes and not the edges, whose number it only guesses.
+SETTINGS = {"autoinstall_known_extensions": False, "disabled_optimizers": "join_order,build_side_probe_side"}
+
+
+@dataclass
+class TableSource:
+    folder: Path
+    options: Tables
+    use_features: bool = True
+    schema: Schema | None = None  # a checkpoint's; without one, the tables make their own
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"[^\w.-]+", "-", self.folder.name).strip(".")[:60].replace("ogbn-", "ogbn_") or "tables"
+
+    def download(self) -> None:
+        """There is nothing to fetch."""
+
+    def signature(self) -> list[object]:
+        files = [*table_files(self.folder, "nodes"), *table_files(self.folder, "edges"), *self.folder.glob(FILE)]
+        # Unlike the time of its last change, a file's ctime cannot be carried over by a copy.
+        places = [[str(file), file.stat().st_ctime_ns] for file in files]
+        return [file_signature(files), places, asdict(self.options), self.schema]
+
+    def read(self) -> RawGraph:
+        before = self.signature()
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            duckdb.connect(config={"temp_directory": scratch, **SETTINGS}) as connection,
+        ):
+            connection.execute("SET enable_progress_bar = false")
+            graph = self._read(connection)
+        if self.signature() != before:
+            raise InputError(f"The tables in {self.folder} changed while they were read; run this again.")
+        return graph
+
+    def _read(self, connection: duckdb.DuckDBPyConnection) -> RawGraph:
+        options, given = self.options, self.schema
+        notes: list[str] = []
+        node_table = Table(connection, self.folder, "nodes", options.id_column, "id_column")
+        edges = Edges(Table(connection, self.folder, "edges", options.source_column, "source_column"), options, notes)
+        nodes = Nodes(node_table, options, given is None, notes)
+        added = edges.add_unknown_nodes() if options.unknown_nodes == "add" else 0
+
+        classes = nodes.classes() if given is None else given["classes"]
+        labels = nodes.labels(classes)
+        counts = np.bincount(labels + 1, minlength=len(classes) + 1)[1:]
+        notes.append(f"Classes: {listing((f'{name} ({n:,})' for name, n in zip(classes, counts, strict=True)), 50)}")
+        splits = nodes.splits(labels)
+
+        reader = Features(nodes, self.folder)
+        features = given["features"] if given is not None else reader.find() if self.use_features else []
+        matrix = reader.read(features, added)
+        means = _means(matrix, splits["train"]) if given is None else given["means"]
+        if options.fill_gaps is not None and (gaps := np.isnan(matrix)).any():
+            np.copyto(matrix, np.array(means, np.float32) if options.fill_gaps == "mean" else 0, where=gaps)
+            notes.append(f"Gaps filled with {options.fill_gaps}: {gaps.sum():,}")
+
+        relations = edges.relations() if given is None else given["relations"]
+        pairs, types = edges.read(relations)
+        return RawGraph(
+            features=matrix,
+            labels=labels,
+            edges=pairs,
+            splits=splits,
+            num_classes=len(classes),
+            directed=options.directed,
+            origin=dict.fromkeys(["features", "labels", "edges", *SPLITS], str(self.folder)),
+            edge_types=types,
+            num_edge_types=len(relations or ()),
+            own=True,
+            ids=nodes.ids(),
+            schema=Schema(classes=classes, relations=relations, features=features, means=means),
+            notes=notes,
+        )
+
+
+def _means(matrix: np.ndarray, train: np.ndarray) -> list[float]:
+    """Over the training nodes that have a value, and 0 if none has."""
+    sums, counts = np.zeros((2, matrix.shape[1]))
+    for start in range(0, len(train), ROWS_PER_BLOCK):
+        block = matrix[train[start : start + ROWS_PER_BLOCK]]
+        sums += np.nansum(block, axis=0, dtype=np.float64)
+        counts += (~np.isnan(block)).sum(axis=0)
+    return (sums / counts.clip(min=1)).astype(np.float32).tolist()

@@ -1,0 +1,121 @@
+"""One table, whatever its files, with its columns under the keys of their names."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from magna_scale.data.schema import MOST_NAMES, listing
+from magna_scale.data.tables.files import Part, column_key, open_part, table_files
+from magna_scale.errors import InputError
+
+NAMELESS = re.compile(r"|unnamed: \d+|index level \d+")  # as pandas and R save their row numbers
+NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)|BOOLEAN")
+FRACTION = re.compile(r"FLOAT|DOUBLE|DECIMAL\(.*\)")
+
+Expression = Callable[[str, str], str]  # from a column's name in SQL, and its type
+
+
+class Table:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, folder: Path, name: str, anchor: str, setting: str):
+        self.connection, files = connection, table_files(folder, name)
+        self.path, self.parts = folder / files[0].relative_to(folder).parts[0], []
+        for file in files:
+            with self.reading(file):
+                self.parts.append(open_part(connection, file, folder, anchor, setting))
+        self.places = [_places(part) for part in self.parts]
+        first = self.parts[0]
+        self.names = {key: first.names[place] for key, place in self.places[0].items()}
+        self.types = {key: first.types[place] for key, place in self.places[0].items()}
+        self.nameless = len(first.names) - len(self.names)
+        for part, places in zip(self.parts, self.places, strict=True):
+            if differing := places.keys() ^ self.names.keys():
+                raise InputError(
+                    f"{part.path} and {first.path} differ in the column {min(differing)!r}; give all parts the same."
+                )
+
+    def require(self, name: object, setting: str) -> str:
+        """The key of a column that a setting names."""
+        if column_key(name) not in self.names:
+            raise InputError(
+                f"{self.path} has no column {name!r}. Set data.tables.{setting} to one of: "
+                f"{listing(self.names.values())}."
+            )
+        return column_key(name)
+
+    def optional(self, name: str | None, default: str | None, setting: str) -> str | None:
+        """Only a column of the default name may be absent."""
+        return None if name is None or (name == default and name not in self.names) else self.require(name, setting)
+
+    def select(self, columns: dict[str, tuple[str, Expression]]) -> str:
+        """A query of all rows in order. ``columns`` maps each alias to a column's key, and what to make of it."""
+        queries = []
+        for part, places in zip(self.parts, self.places, strict=True):
+            values = [
+                f"{make(f'c{places[key]}', part.types[places[key]])} AS {alias}"
+                for alias, (key, make) in columns.items()
+            ]
+            queries.append(f"SELECT {', '.join(values)} FROM ({part.query})")
+        return " UNION ALL ".join(queries)
+
+    def rows(self, query: str, *parameters: Any) -> list[tuple]:
+        with self.reading():
+            return self.connection.execute(query, parameters).fetchall()
+
+    def arrays(self, query: str, *parameters: Any) -> dict[str, Any]:
+        with self.reading():
+            return self.connection.execute(query, parameters).fetchnumpy()
+
+    def distinct(self, query: str, key: str, remedy: str) -> list[str]:
+        """The values of the query's one column, with whole numbers first and by their size."""
+        names = [name for (name,) in self.rows(f"SELECT DISTINCT * FROM ({query}) LIMIT {MOST_NAMES + 1}")]
+        if len(names) > MOST_NAMES:
+            raise self.refusal(key, f"holds over {MOST_NAMES:,} different values, such as {names[0]!r}", remedy)
+        return sorted(names, key=lambda name: (0, int(name), "") if is_integer(name) else (1, 0, name))
+
+    def refusal(self, key: str, problem: str, remedy: str) -> InputError:
+        return InputError(f"{self.path}: column {self.names[key]!r} {problem}. {remedy}.")
+
+    @contextmanager
+    def reading(self, file: Path | None = None) -> Iterator[None]:
+        try:
+            yield
+        except duckdb.OutOfMemoryException as error:
+            raise InputError(f"{self.path} does not fit in memory; prepare it on a larger machine.") from error
+        except (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException) as error:
+            named = re.search(r"^\s*file = (.*)", str(error), re.MULTILINE)
+            cause = re.split(r"\n\s*\n|Possible (?:fixes|Solution)", str(error).partition(": ")[2])[0]
+            cause = ". ".join(line.strip(" .")[:160] for line in cause.splitlines()[:4])
+            remedy = "Save it as UTF-8" if "unicode" in cause.lower() else "Correct the file, or save it again"
+            raise InputError(
+                f"{named[1] if named else file or self.path} cannot be read: {cause}. {remedy}."
+            ) from error
+
+
+def as_text(column: str, kind: str) -> str:
+    """For ids and names. pandas turns whole numbers into floats beside a gap, and 7.0 is then 7."""
+    if FRACTION.fullmatch(kind):
+        whole = f"CAST(TRY_CAST({column} AS HUGEINT) AS VARCHAR)"
+        return f"CASE WHEN isnan({column}) THEN NULL WHEN {column} % 1 = 0 THEN {whole} ELSE {column}::VARCHAR END"
+    return column if kind == "TEXT" else f"nullif(CAST({column} AS VARCHAR), '')"
+
+
+def as_name(column: str, kind: str) -> str:
+    """For categories and relations, of which the empty one is one more."""
+    return f"coalesce({as_text(column, kind)}, '')"
+
+
+def is_integer(text: str) -> bool:
+    """Only if it would be written back the same: 007 is text."""
+    return re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) is not None
+
+
+def _places(part: Part) -> dict[str, int]:
+    places: dict[str, int] = {}
+    for place, key in enumerate(map(column_key, part.names)):
+        if not NAMELESS.fullmatch(key) and places.setdefault(key, place) != place:
+            raise InputError(f"{part.path} has two columns named {part.names[place]!r}; rename one.")
+    return places
