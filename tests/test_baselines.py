@@ -38,7 +38,7 @@ def own(tmp_path, monkeypatch):
 
 
 def test_a_users_network_with_its_own_argument_names(own):
-    run(f"fit {own} --model.network.classes {GraphDataModule().num_classes} {RUN} --trainer.max_epochs 5")
+    run(f"fit {own} --model.network.classes {GraphDataModule().num_classes} {RUN} --optimizer.lr 0.1")
     run(f"test {BEST}")
     assert read_json("run/test.json")["accuracy"] > 0.5
     assert type(NodeClassifier.load_from_checkpoint("run/checkpoints/best.ckpt").network).__name__ == "Own"

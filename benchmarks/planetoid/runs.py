@@ -21,7 +21,7 @@ from magna_scale import cli
 from magna_scale.recipes import find_config
 
 DATASETS = {"cora": "Cora", "citeseer": "CiteSeer", "pubmed": "PubMed"}
-Result = dict[str, float]  # validation, epochs, seconds and, if asked for, test
+Result = dict[str, float]  # validation, epochs, CPU seconds and, if asked for, test
 
 
 class Setting(NamedTuple):
@@ -69,7 +69,7 @@ def mean_and_deviation(results: list[Result], split: str) -> tuple[float, float]
 
 
 def _train(file: Path, flags: list[str], test: bool) -> str:
-    start, quiet = time.monotonic(), ["--trainer.enable_progress_bar=false", "--trainer.devices=1"]
+    start, quiet = time.process_time(), ["--trainer.enable_progress_bar=false", "--trainer.devices=1"]
     with tempfile.TemporaryDirectory() as run:
         _command("fit", *flags, *quiet, f"--trainer.default_root_dir={run}")
         status = json.loads(Path(run, "run.json").read_text())
@@ -77,7 +77,7 @@ def _train(file: Path, flags: list[str], test: bool) -> str:
         if test:
             _command("test", f"--ckpt_path={run}/checkpoints/best.ckpt", *quiet)
             result["test"] = json.loads(Path(run, "test.json").read_text())["accuracy"]
-    result["seconds"] = time.monotonic() - start
+    result["seconds"] = time.process_time() - start
     file.with_suffix(".tmp").write_text(json.dumps({**result, "flags": flags}))
     file.with_suffix(".tmp").replace(file)
     return f"{result['validation']:.1%} in {result['epochs']} epochs, {result['seconds']:.0f} s: {shlex.join(flags)}"

@@ -61,7 +61,7 @@ def analyze(config: Config) -> None:
         "subgraph": len(survey.subgraph),
         "node": None,
     }
-    if survey.rows is not None:
+    if node is not None and survey.rows is not None:
         found = survey.rows.result()
         found = found._replace(nodes=torch.from_numpy(graph.locality[0])[found.nodes])
         probability, prediction = logits[wanted.searchsorted(node)].softmax(0).max(0)

@@ -37,11 +37,8 @@ def find_source(dataset: str, root: Path, features: bool = True, tables: Tables 
             f"data.dataset is {dataset!r}; set it to one of: {', '.join(DATASETS)}, "
             "or to a folder that holds a nodes and an edges table."
         )
-    return (
-        folder
-        if (folder / MANIFEST).exists() and (folder / "rowptr.npy").exists()
-        else TableSource(folder, tables, features)
-    )
+    is_store = (folder / MANIFEST).exists() and (folder / "rowptr.npy").exists()
+    return folder if is_store else TableSource(folder, tables, features)
 
 
 def store_path(source: Source, store_dir: Path, symmetrize: bool, features: bool) -> Path:

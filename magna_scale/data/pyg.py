@@ -31,7 +31,7 @@ class DataSource:
     def signature(self) -> list[object]:
         graph = self.graph
         arrays = [graph.features, graph.labels, graph.edges, *graph.splits.values(), graph.edge_types]
-        return [[a.shape, hashlib.sha256(np.ascontiguousarray(a)).hexdigest()] for a in arrays if a is not None]
+        return [[a.shape, hashlib.sha256(np.ascontiguousarray(a).data).hexdigest()] for a in arrays if a is not None]
 
     def read(self) -> RawGraph:
         return self.graph

@@ -31,7 +31,9 @@ class RawGraph:
 
 
 class Source(Protocol):
-    name: str
+    @property
+    def name(self) -> str:
+        """What its stores and runs are named after."""
 
     def download(self) -> None:
         """Fetch the files, unless they are there."""

@@ -23,7 +23,8 @@ def if_sparse(x: Tensor) -> Tensor | None:
         return None
     matrix = csr_array(x.numpy())
     with warnings.catch_warnings(action="ignore"):  # torch calls the layout a beta, the first time
-        return _csr(*map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data)), x.shape)
+        rowptr, col, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+        return _csr(rowptr, col, values, x.shape)
 
 
 def with_values(x: Tensor, values: Tensor) -> Tensor:

@@ -112,8 +112,8 @@ class NodeClassifier(LightningModule):
             return
         store = data.graph.store
         if self.class_weights is not None:
-            self._weights = weight_vector(self.class_weights, store.classes, store.labels[data.split("train")])
-            self._weights = self._weights.to(self.device, torch.promote_types(self.dtype, torch.float32))
+            weights = weight_vector(self.class_weights, store.classes, store.labels[data.split("train")])
+            self._weights = weights.to(self.device, torch.float64 if self.dtype == torch.float64 else torch.float32)
         if not self.trainer.limit_val_batches:
             return
         occurring = len(np.unique(store.labels[data.split("valid")]))

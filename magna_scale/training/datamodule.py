@@ -108,9 +108,8 @@ class GraphDataModule(LightningDataModule):
         self.root, self.store_dir = (Path(path).expanduser().absolute() for path in (root, store_dir))
         self.stage_dir = None if stage_dir is None else Path(stage_dir).expanduser()
         self.tables, self.source = tables, find_source(dataset, self.root, use_features, tables)
-        self.dataset = str(
-            self.source if isinstance(self.source, Path) else getattr(self.source, "folder", self.source.name)
-        )
+        place = self.source.folder if isinstance(self.source, TableSource) else self.source
+        self.dataset = str(place) if isinstance(place, Path) else place.name
         self.schema: Schema | None = None  # a checkpoint's
         standardize = isinstance(self.source, TableSource) if standardize is None else standardize
         self.sampler = sampler or NeighborSampler()

@@ -19,10 +19,10 @@ def run_of(config: Config) -> RunDirectory:
 
 def restore(config: Config, model: NodeClassifier) -> None:
     """Loading here, and not through the trainer, keeps the training run's callbacks out of it."""
+    if "GraphDataModule" in config.checkpoint:  # first, as other data is the likelier cause of another shape
+        config.datamodule.load_state_dict(config.checkpoint["GraphDataModule"])
     model.on_load_checkpoint(config.checkpoint)
     model.load_state_dict(config.checkpoint["state_dict"])
-    if "GraphDataModule" in config.checkpoint:
-        config.datamodule.load_state_dict(config.checkpoint["GraphDataModule"])
 
 
 def doubts(config: Config, run: RunDirectory) -> Iterator[str]:

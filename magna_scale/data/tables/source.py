@@ -20,7 +20,7 @@ from magna_scale.data.tables.table import Table
 from magna_scale.errors import InputError
 
 # DuckDB must fetch no extension, and must hash the nodes and not the edges, whose number it only guesses.
-SETTINGS = {"autoinstall_known_extensions": False, "disabled_optimizers": "join_order,build_side_probe_side"}
+SETTINGS = {"autoinstall_known_extensions": "false", "disabled_optimizers": "join_order,build_side_probe_side"}
 
 
 @dataclass
