@@ -48,6 +48,8 @@ SAVED = {
     "decimal commas": lambda text: rewritten(text, delimiter=";").replace(".", ","),
     "tabs": lambda text: rewritten(text, delimiter="\t"),
     "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "mixed line ends": lambda text: text.replace("\n", "\r\n", 2),
+    "a line of spaces": lambda text: text.replace("\n", "\n  \n"),
     "byte-order mark": lambda text: "\ufeff" + text,
     "all quoted": lambda text: "\ufeff" + rewritten(text, quoting=csv.QUOTE_ALL),
     "header's case": lambda text: text.split("\n")[0].upper().replace(",", " , ") + text[text.index("\n") :],
@@ -65,6 +67,21 @@ SAVED = {
 @pytest.mark.parametrize("way", SAVED)
 def test_files_as_people_save_them(way):
     assert_is_the_clean_graph(read(write(nodes=SAVED[way](NODES), edges=SAVED[way](EDGES))))
+
+
+def test_a_fault_beside_mixed_line_ends_is_named_in_the_users_file():
+    with pytest.raises(ValueError, match=r"graph/edges.csv cannot be read.*7,x,likes,twice"):
+        read(write(edges=SAVED["mixed line ends"](EDGES) + "7,x,likes,twice\n"))
+
+
+def test_two_spellings_of_a_name_are_pointed_out():
+    assert not [note for note in read(write("clean")).notes if note.startswith("Warning")]
+    store = read(write(nodes=NODES + "y,Cat,train,1,1\n", edges=EDGES + "7,y,likes.\n"))
+    assert store.classes == ["Cat", "cat", "dog"]
+    assert "'label' of nodes.csv holds both 'Cat' and 'cat'" in store.notes[-2]
+    assert "'type' of edges.csv holds both 'likes' and 'likes.'" in store.notes[-1]
+    with pytest.raises(ValueError, match="letter case or Unicode form"):
+        read(write("decomposed", edges=EDGES.replace("é", "e\u0301")))
 
 
 def test_gzip_in_a_folder_with_an_awkward_name():

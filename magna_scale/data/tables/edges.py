@@ -66,10 +66,13 @@ class Edges:
 
     def _unknown(self, end: str, count: int) -> InputError:
         ((name,),) = self.table.rows(f"SELECT {end} FROM ({self.query}) AS e ANTI JOIN nodes ON e.{end} = id LIMIT 1")
+        problem = "is empty in a row" if name is None else f"names {name!r}, which the nodes table lacks"
+        query = "SELECT id FROM nodes WHERE lower(nfc_normalize(id)) = lower(nfc_normalize($1::VARCHAR)) LIMIT 1"
+        for (twin,) in self.table.rows(query, name):
+            problem += f"; it has {twin!a}, which differs from {name!a} in letter case or Unicode form"
         return self.table.refusal(
             self.ends[end],
-            f"{'is empty in a row' if name is None else f'names {name!r}, which the nodes table lacks'} "
-            f"(edges with an unknown end: {count:,})",
+            f"{problem} (edges with an unknown end: {count:,})",
             f"Correct that, or set data.tables.unknown_nodes to drop{' or add' * (name is not None)}",
         )
 

@@ -5,6 +5,7 @@ import glob
 import gzip
 import re
 import zlib
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from duckdb import DuckDBPyConnection
 
 from magna_scale.data.schema import listing
 from magna_scale.errors import InputError
+from magna_scale.files import writing
 from magna_scale.sql import identifier, literal
 
 SUFFIXES = ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet"
@@ -55,8 +57,13 @@ def column_key(name: object) -> str:
     return re.sub(r"[\s_]+", " ", str(name)).strip().casefold()
 
 
-def open_part(connection: DuckDBPyConnection, path: Path, folder: Path, anchor: str, setting: str) -> Part:
-    """``anchor`` names a column that the header must have, and ``setting`` the key that names it."""
+def open_part(
+    connection: DuckDBPyConnection, path: Path, folder: Path, anchor: str, setting: str, copies: Path | None
+) -> Part:
+    """``anchor`` names a column that the header must have, and ``setting`` the key that names it.
+
+    With ``copies``, a text file is read from a copy in that folder, with one kind of line end and no line of spaces.
+    """
     file = literal(glob.escape(str(path)))
     if path.suffix.lower() == ".parquet":
         scan = f"read_parquet({file}, hive_partitioning = false)"
@@ -66,7 +73,9 @@ def open_part(connection: DuckDBPyConnection, path: Path, folder: Path, anchor: 
     else:
         skip, delimiter, names = _header(path, anchor, setting)
         columns = ", ".join(f"v{index}: 'VARCHAR'" for index in range(len(names)))
-        compression = "gzip" if path.suffix.lower() == ".gz" else "none"
+        compression = "gzip" if path.suffix.lower() == ".gz" and copies is None else "none"
+        if copies is not None:
+            file = literal(glob.escape(str(_even_lines(path, copies / path.relative_to(folder)))))
         scan = (
             f"read_csv({file}, auto_detect = false, header = false, skip = {skip}, delim = {literal(delimiter)}, "
             f"""quote = '"', escape = '"', columns = {{{columns}}}, compression = '{compression}', """
@@ -82,15 +91,27 @@ def open_part(connection: DuckDBPyConnection, path: Path, folder: Path, anchor: 
     return Part(path, f"SELECT {selected} FROM {scan}", names, types)
 
 
-def _header(path: Path, anchor: str, setting: str) -> tuple[int, str, list[str]]:
-    """The lines up to the header's end, its delimiter, and its names."""
+def _lines(path: Path) -> Iterator[str]:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
-            lines = list(islice(iter(lambda: file.readline(LONGEST_LINE), ""), TITLE_LINES))
+            yield from iter(lambda: file.readline(LONGEST_LINE), "")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8, which Excel calls CSV UTF-8.") from error
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} cannot be read ({error}); save or copy it again.") from error
+
+
+def _even_lines(path: Path, copy: Path) -> Path:
+    with writing(copy, "Set TMPDIR to a folder with room for the tables."):
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with copy.open("w", encoding="utf-8") as out:
+            out.writelines("\n" if line.isspace() else line for line in _lines(path))
+    return copy
+
+
+def _header(path: Path, anchor: str, setting: str) -> tuple[int, str, list[str]]:
+    """The lines up to the header's end, its delimiter, and its names."""
+    lines = list(islice(_lines(path), TITLE_LINES))
     widest: list[str] = []
     for number, line in enumerate(lines, 1):
         readings = [(_cells(line, delimiter), delimiter) for delimiter in DELIMITERS]

@@ -16,7 +16,7 @@ from magna_scale.data.tables.features import FILE, Features
 from magna_scale.data.tables.files import table_files
 from magna_scale.data.tables.nodes import Nodes
 from magna_scale.data.tables.options import Tables
-from magna_scale.data.tables.table import Table
+from magna_scale.data.tables.table import Table, UnevenLines
 from magna_scale.errors import InputError
 
 # DuckDB must fetch no extension, and must hash the nodes and not the edges, whose number it only guesses.
@@ -45,21 +45,23 @@ class TableSource:
 
     def read(self) -> RawGraph:
         before = self.signature()
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            duckdb.connect(config={"temp_directory": scratch, **SETTINGS}) as connection,
-        ):
-            connection.execute("SET enable_progress_bar = false")
-            graph = self._read(connection)
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                with _connect(scratch) as connection:
+                    graph = self._read(connection, None)
+            except UnevenLines:
+                with _connect(scratch) as connection:
+                    graph = self._read(connection, Path(scratch, "copies"))
         if self.signature() != before:
             raise InputError(f"The tables in {self.folder} changed while they were read; run this again.")
         return graph
 
-    def _read(self, connection: duckdb.DuckDBPyConnection) -> RawGraph:
+    def _read(self, connection: duckdb.DuckDBPyConnection, copies: Path | None) -> RawGraph:
         options, given = self.options, self.schema
         notes: list[str] = []
-        node_table = Table(connection, self.folder, "nodes", options.id_column, "id_column")
-        edges = Edges(Table(connection, self.folder, "edges", options.source_column, "source_column"), options, notes)
+        node_table = Table(connection, self.folder, copies, "nodes", options.id_column, "id_column")
+        edge_table = Table(connection, self.folder, copies, "edges", options.source_column, "source_column")
+        edges = Edges(edge_table, options, notes)
         nodes = Nodes(node_table, options, given is None, notes)
         added = edges.add_unknown_nodes() if options.unknown_nodes == "add" else 0
 
@@ -92,8 +94,12 @@ class TableSource:
             own=True,
             ids=nodes.ids(),
             schema=Schema(classes=classes, relations=relations, features=features, means=means),
-            notes=notes,
+            notes=[*notes, *node_table.warnings, *edge_table.warnings],
         )
+
+
+def _connect(scratch: str) -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"temp_directory": scratch, **SETTINGS}).execute("SET enable_progress_bar = false")
 
 
 def _means(matrix: np.ndarray, train: np.ndarray) -> list[float]:

@@ -1,6 +1,7 @@
 """One table, whatever its files, with its columns under the keys of their names."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,13 +20,21 @@ FRACTION = re.compile(r"FLOAT|DOUBLE|DECIMAL\(.*\)")
 Expression = Callable[[str, str], str]  # from a column's name in SQL, and its type
 
 
+class UnevenLines(InputError):
+    """Mixed line ends, or a line of spaces. DuckDB passes those only in a mode that also drops cells unseen."""
+
+
 class Table:
-    def __init__(self, connection: duckdb.DuckDBPyConnection, folder: Path, name: str, anchor: str, setting: str):
-        self.connection, files = connection, table_files(folder, name)
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, folder: Path, copies: Path | None, name: str, anchor: str, key: str
+    ) -> None:
+        """See ``open_part``."""
+        self.connection, self.folder, self.copies, files = connection, folder, copies, table_files(folder, name)
         self.path, self.parts = folder / files[0].relative_to(folder).parts[0], []
         for file in files:
             with self.reading(file):
-                self.parts.append(open_part(connection, file, folder, anchor, setting))
+                self.parts.append(open_part(connection, file, folder, anchor, key, copies))
+        self.warnings: list[str] = []
         self.places = [_places(part) for part in self.parts]
         first = self.parts[0]
         self.names = {key: first.names[place] for key, place in self.places[0].items()}
@@ -74,7 +83,16 @@ class Table:
         names = [name for (name,) in self.rows(f"SELECT DISTINCT * FROM ({query}) LIMIT {MOST_NAMES + 1}")]
         if len(names) > MOST_NAMES:
             raise self.refusal(key, f"holds over {MOST_NAMES:,} different values, such as {names[0]!r}", remedy)
-        return sorted(names, key=lambda name: (0, int(name), "") if is_integer(name) else (1, 0, name))
+        names.sort(key=lambda name: (0, int(name), "") if is_integer(name) else (1, 0, name))
+        spellings: dict[str, str] = {}
+        for name in names:
+            if (first := spellings.setdefault(loosely(name), name)) != name:
+                self.warnings.append(
+                    f"Warning: column {self.names[key]!r} of {self.path.name} holds both {first!a} and {name!a}, "
+                    "which count as two values"
+                )
+                break
+        return names
 
     def refusal(self, key: str, problem: str, remedy: str) -> InputError:
         return InputError(f"{self.path}: column {self.names[key]!r} {problem}. {remedy}.")
@@ -90,9 +108,9 @@ class Table:
             cause = re.split(r"\n\s*\n|Possible (?:fixes|Solution)", str(error).partition(": ")[2])[0]
             cause = ". ".join(line.strip(" .")[:160] for line in cause.splitlines()[:4])
             remedy = "Save it as UTF-8" if "unicode" in cause.lower() else "Correct the file, or save it again"
-            raise InputError(
-                f"{named[1] if named else file or self.path} cannot be read: {cause}. {remedy}."
-            ) from error
+            where = named[1].replace(str(self.copies or self.folder), str(self.folder)) if named else file or self.path
+            uneven = re.search(r"state machine|Original Line:\s*\nExpected", str(error))
+            raise (UnevenLines if uneven else InputError)(f"{where} cannot be read: {cause}. {remedy}.") from error
 
 
 def as_text(column: str, kind: str) -> str:
@@ -106,6 +124,11 @@ def as_text(column: str, kind: str) -> str:
 def as_name(column: str, kind: str) -> str:
     """For categories and relations, of which the empty one is one more."""
     return f"coalesce({as_text(column, kind)}, '')"
+
+
+def loosely(text: str) -> str:
+    """The same for names that differ only in letter case, Unicode form, spaces or a full stop."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
 def is_integer(text: str) -> bool:
