@@ -9,8 +9,8 @@ KINDS = {
     "float": "a number",
     "bool": "true or false",
     "str": "text",
-    "list": "a list such as [5, 3]",
-    "collections.abc.Sequence": "a list such as [5, 3]",
+    "list": "a list in square brackets",
+    "collections.abc.Sequence": "a list in square brackets",
 }
 
 

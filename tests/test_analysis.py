@@ -184,7 +184,7 @@ def test_another_network_gets_curves_and_classes(capsys):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--node 6000", "no node '6000'; its ids run from 0 to 5999"),
+        ("--node 6000", "no node '6000'; name one of its ids, such as '0' or '5999'"),
         ("--split train", "one of: valid, test"),
         ("--top 0", "top is 0"),
         ("--out page.pdf", "writes .html"),

@@ -212,7 +212,7 @@ def assert_refused(command, message, capsys):
         ("fit --model.network.hop 3", "hop.*--help"),
         ("fit --model.network.hops many", "error: In model.network: hops is many; set it to a whole number"),
         ("fit --data.sampler.max_edges 1e6", "max_edges is 1000000.0; set it to a whole number, in digits alone"),
-        ("fit --data.sampler.num_neighbors 5,3", r"num_neighbors is 5,3; set it to a list such as \[5, 3\]"),
+        ("fit --data.sampler.num_neighbors 5,3", r"num_neighbors is 5,3; set it to a list in square brackets"),
         ("fit --data.memory_gb 8GB", r"error: data.memory_gb is 8GB; set it to a number\."),
         ("fit --model.network.alpha 1.5", "alpha is 1.5; set it to a number from 0 to 1"),
         ("fit --model.network.hidden_channels 30", "8 heads do not divide"),

@@ -86,14 +86,26 @@ def test_a_grown_graph_in_another_order_leaves_far_nodes_as_they_were(trained, c
     printed = capsys.readouterr().out
     assert "does not know their classes: eggs" in printed
     assert "such as 'amber'" in printed
+    assert "trained on other data" not in printed
     run(f"test {BEST} --data.dataset unlabelled", status=2)
     assert "no labelled node in its test split" in capsys.readouterr().err
 
     trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
-    model = NodeClassifier.load_from_checkpoint("run/checkpoints/best.ckpt", map_location="cpu")
-    data = GraphDataModule("unlabelled")
-    (batch,) = trainer.predict(model, data, ckpt_path="run/checkpoints/best.ckpt", weights_only=True)
-    assert batch["probabilities"][7].tolist() == pytest.approx(trained[data.ids[7]]["probabilities"], abs=1e-5)
+    for path in ("run/checkpoints/best.ckpt", None):
+        model = NodeClassifier.load_from_checkpoint("run/checkpoints/best.ckpt", map_location="cpu")
+        data = GraphDataModule("grown")
+        (batch,) = trainer.predict(model, data, ckpt_path=path, weights_only=True)
+        assert batch["probabilities"][70].tolist() == pytest.approx(trained[data.ids[70]]["probabilities"], abs=1e-5)
+
+
+def test_predictions_replace_no_table_and_another_split_is_pointed_out(trained, capsys):
+    save(*learnable(), "other")
+    for out in ("graph/nodes.csv", "other/Edges.parquet", "other/nodes/"):
+        run(f"predict {BEST} --data.dataset other --out {out}", status=2)
+        assert "would replace or join a table" in capsys.readouterr().err
+    run(f"predict {BEST} --out graph/")
+    run(f"test {BEST} --data.tables.split_seed 1")
+    assert "split_seed was 0 in training" in capsys.readouterr().out
 
 
 def test_a_graph_that_does_not_fit_the_checkpoint_is_refused(trained, capsys):
@@ -129,12 +141,34 @@ def test_users_text_stays_text():
         assert "<script" not in page
 
 
-def test_a_graph_without_features_trains_on_labels_and_structure():
+def test_a_graph_without_features_trains_on_labels_and_structure(capsys):
     nodes, edges = learnable(rare=0.5)
     save([{"id": node["id"], "label": node["label"]} for node in nodes], edges)
     run(f"{FIT} --data.tables.category_columns [] --trainer.max_epochs 10")
     run(f"test {BEST}")
     assert read_json("run/test.json")["accuracy"] > 0.9
+    save([{"id": node["id"]} for node in nodes], edges, "bare")
+    run(f"predict {BEST} --data.dataset bare", status=2)
+    assert "only input is the training labels" in capsys.readouterr().err
+
+
+def test_a_graph_without_the_training_labels_that_a_method_reads(capsys):
+    nodes, edges = learnable()
+    save(nodes, edges)
+    save([{**node, "label": ""} for node in nodes], edges, "bare")
+    run(f"{FIT} --data.label_input true --trainer.max_epochs 1")
+    run(f"predict {BEST} --data.dataset bare")
+    assert "takes training labels as input, and bare has none" in capsys.readouterr().out
+    run(f"predict {BEST} --data.dataset bare --correct_and_smooth.enabled true", status=2)
+    assert "Correct & Smooth spreads the training labels" in capsys.readouterr().err
+
+
+def test_the_lower_loss_breaks_a_tie():
+    save(*learnable())
+    run(f"{FIT} --trainer.max_epochs 12")
+    scores = [(float(row["val_accuracy"]), -float(row["val_loss"])) for row in metrics("run")]
+    first = np.argmax([accuracy for accuracy, _ in scores])
+    assert read_json("run/run.json")["best"]["epoch"] == scores.index(max(scores)) != first
 
 
 def test_an_unfinished_run_keeps_its_store_when_the_files_change():
@@ -153,7 +187,7 @@ def test_any_score_chooses_the_checkpoint_and_ranks(metric):
     save(*learnable(rare=0.1))
     run(f"{FIT} --model.monitor {metric} --optimizer.lr 0.002 --early_stopping.patience 9")
     curve, best = [float(row[f"val_{metric}"]) for row in metrics("run")], read_json("run/run.json")["best"]
-    assert (best["epoch"], best[metric]) == pytest.approx((np.argmax(curve), max(curve)))
+    assert (curve[best["epoch"]], best[metric]) == pytest.approx((max(curve), max(curve)))
     assert checkpoint("run")["callbacks"]["early_stopping"]["best_score"] == pytest.approx(max(curve))
     run("leaderboard --rank --out run")
     assert read_json("run/ranking.json")["configs"][0]["validation"]["mean"] == best[metric] != best["accuracy"]
@@ -184,6 +218,9 @@ def test_weights_favour_a_rare_class():
         ("--model.monitor roc_auc", "ROC-AUC needs two classes"),
         ("--model.monitor f1", "one of: accuracy, macro_f1, roc_auc"),
         ("--model.class_weights '{d: 2}'", "the classes are: a, b, c"),
+        ("--model.class_weights '{yes: 2}'", "Put yes, no, true and false in quotes"),
+        ("--data.tables.unlabelled [no]", "YAML reads as False; put it in quotes"),
+        ("--model.network magna_scale.baselines.GCN", "takes no relations; set data.tables.type_column to null"),
         ("--model.class_weights even", "set it to balanced"),
         ("--data.tables.valid_share 0", "no labelled node in its valid split"),
         ("--data.tables.fill_gaps median", "one of: zero, mean"),

@@ -84,6 +84,42 @@ def test_two_spellings_of_a_name_are_pointed_out():
         read(write("decomposed", edges=EDGES.replace("é", "e\u0301")))
 
 
+def test_whole_numbers_that_pandas_saved_beside_a_gap():
+    nodes, edges = "id,label,zone\n1,0.0,3.0\n2,1.0,\n3,,4\n4,-1.0,3.0\n", "source,target,type\n1.0,2,5.0\n3.0,4,\n"
+    for no_label in (-1, -1.0, "-1.0"):
+        store = read(write(nodes=nodes, edges=edges), category_columns=["zone"], unlabelled=[no_label])
+        assert (store.classes, store.labels.tolist()) == ([0, 1], [0, 1, -1, -1])
+        assert store.schema["features"][0]["categories"] == ["3", "4", ""]
+        assert {(1, 2, "5", 0), (3, 4, "", 0)} < edges_of(store)
+    versions = read(write(nodes="id,label\n1.0,2.0\n1.1,2.1\n", edges="source,target,type\n1.0,1.1,a\n"))
+    assert versions.classes == ["2.0", "2.1"]
+    assert ("1.0", "1.1", "a", 0) in edges_of(versions)
+
+
+def test_arrays_as_pandas_saves_them():
+    store = read(write(nodes='id,label,v\n1,a,[ 1.  -2.5]\n2,b,"[3e+01\n 4]"\n', edges="source,target\n"))
+    assert store.features.tolist() == [[1, -2.5], [30, 4]]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "settings", "warning"),
+    [
+        (NODES.replace("x,,", "x,-1,"), {}, "-1 counts as a class"),
+        (NODES, {"unlabelled": ["unknown"]}, "names 'unknown', which is no node's label"),
+        (NODES.replace("age", "train_mask"), {}, "column 'train_mask' counts as a feature"),
+        (NODES + "".join(f"{n},{n}.5,,1,1\n" for n in range(10, 40)), {}, "34 labels fall into 32 classes"),
+    ],
+)
+def test_a_likely_mistake_gets_a_warning(nodes, settings, warning):
+    (note,) = (note for note in read(write(nodes=nodes), **settings).notes if note.startswith("Warning"))
+    assert warning in note
+
+
+def test_not_every_edge_is_dropped():
+    with pytest.raises(ValueError, match=r"names 'u7'.* every edge"):
+        read(write(edges="source,target\nu7,ux\n"), unknown_nodes="drop")
+
+
 def test_gzip_in_a_folder_with_an_awkward_name():
     tsv = gzip.compress(SAVED["tabs"](NODES).encode())
     write("year=2020/it's x")

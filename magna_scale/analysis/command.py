@@ -79,7 +79,7 @@ def analyze(config: Config) -> None:
 def _number_of(name: str, store: Store) -> int:
     ids = list(map(str, store.ids().tolist()))
     if name not in ids:
-        raise InputError(f"{store.title} has no node {name!r}; its ids run from {ids[0]} to {ids[-1]}.")
+        raise InputError(f"{store.title} has no node {name!r}; name one of its ids, such as {ids[0]!r} or {ids[-1]!r}.")
     return ids.index(name)
 
 

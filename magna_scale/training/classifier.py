@@ -74,6 +74,7 @@ class NodeClassifier(LightningModule):
         self.refine: Refining | None = None
         self.answers: list[Tensor] | None = None  # if a list, each scored batch adds its predicted and true classes
         self.embeddings: list[tuple[Tensor, Tensor]] | None = None  # if a list, exact evaluation adds nodes and theirs
+        self._trained_on: dict[str, Any] = {}  # the data module's state
         self._weights: Tensor | None = None
         self._epoch_loss = torch.zeros(2)  # its sum and its count, over all ranks
         self._loss_epoch = 0
@@ -103,6 +104,12 @@ class NodeClassifier(LightningModule):
             loss = loss + weight * disagreement([logits[targets:] for logits in passes], self.consistency_temperature)
         return loss
 
+    def setup(self, stage: str) -> None:
+        """Other tables are numbered and scaled as those of training were, with or without a ``ckpt_path``."""
+        data = getattr(self.trainer, "datamodule", None)
+        if isinstance(data, GraphDataModule) and self._trained_on.get("schema"):
+            data.load_state_dict({**self._trained_on, "seed": data.seed})
+
     def on_fit_start(self) -> None:
         """Refuse a score or a memory budget that validation cannot meet now, and not after hours of training."""
         data, network = getattr(self.trainer, "datamodule", None), self.network
@@ -110,7 +117,7 @@ class NodeClassifier(LightningModule):
             if self.class_weights is not None:
                 raise InputError("class_weights takes the classes from a GraphDataModule; train with one.")
             return
-        store = data.graph.store
+        store, self._trained_on = data.graph.store, data.state_dict()
         if self.class_weights is not None:
             weights = weight_vector(self.class_weights, store.classes, store.labels[data.split("train")])
             self._weights = weights.to(self.device, torch.float64 if self.dtype == torch.float64 else torch.float32)
@@ -199,7 +206,7 @@ class NodeClassifier(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._loss_epoch, *totals = checkpoints.our_entry(checkpoint)["epoch_loss"]
-        self._epoch_loss = torch.tensor(totals)
+        self._epoch_loss, self._trained_on = torch.tensor(totals), checkpoint.get("GraphDataModule", {})
         if self.strict_loading:
             checkpoints.check_weights(checkpoint["state_dict"], self.state_dict())
 

@@ -142,10 +142,11 @@ class Config(LightningCLI):
         try:
             return self._model(sizes)
         except TypeError as error:  # all other arguments have been tried already
-            raise InputError(
-                f"model.network takes no relations ({error}); set data.direction_as_relation to false, "
-                "and data.tables.type_column to null."
-            ) from error
+            data = self.datamodule
+            keys = ["data.direction_as_relation to false"] * data.direction_as_relation
+            keys += ["data.tables.type_column to null"] * bool(data.graph.store.num_edge_types)
+            name = self.config["model.network"].class_path
+            raise InputError(f"{name} takes no relations; set {' and '.join(keys)}, or use MAGNA.") from error
 
     def settings(self) -> dict[str, Any]:
         """What every command accepts, as plain values, with paths that hold in any working directory."""

@@ -126,8 +126,8 @@ class GraphDataModule(LightningDataModule):
     def from_data(cls, data: "Data", **options: Any) -> Self:
         """Serve a PyG ``Data`` with ``y``, ``edge_index`` and any of ``x``, ``edge_type`` and the three masks.
 
-        A negative ``y`` is no label. The options are the constructor's. The graph is copied into a store, which
-        checkpoints name as their dataset.
+        A negative ``y`` is no label. The options are the constructor's, and ``x`` is scaled only with ``standardize``.
+        The graph is copied into a store, which checkpoints name as their dataset.
         """
         from magna_scale.data.pyg import DataSource
 
@@ -250,6 +250,11 @@ class GraphDataModule(LightningDataModule):
         if self.graph.store.schema != self.schema:
             kind = "tables" if self.schema else "a graph without column and class names"
             raise InputError(f"The checkpoint was trained on {kind}; set data.dataset to data of the same kind.")
+        if not (self.graph.store.num_features or len(self.graph.store.splits["train"])):
+            raise InputError(
+                f"The checkpoint's only input is the training labels, and {self.graph.store.title} has none. "
+                "Label some nodes, and mark them as train if there is a split column."
+            )
         scaling = state_dict["scaling"]
         if self.standardize != (scaling is not None):
             raise InputError(

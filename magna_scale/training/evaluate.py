@@ -45,8 +45,12 @@ def evaluate(config: Config) -> None:
     origin = origin_of(config, model)
     if config.command == "predict":
         if config.config.embeddings:
-            if data.evaluation != "exact" or not is_plain_magna(model.network):
-                raise InputError("--embeddings needs MAGNA and data.evaluation exact; set that, or leave it out.")
+            if not is_plain_magna(model.network):
+                raise InputError(
+                    f"--embeddings needs MAGNA, and this is a {type(model.network).__name__}; leave it out."
+                )
+            if data.evaluation != "exact":
+                raise InputError("--embeddings needs data.evaluation exact; set that, or leave it out.")
             model.embeddings = []
         batches: Any = trainer.predict(model, datamodule=data)
         shares = {"probabilities": ranks.gather([(batch["node_id"], batch["probabilities"]) for batch in batches])}

@@ -42,7 +42,8 @@ def weight_vector(weights: dict[str | int, float] | str, classes: list[str] | li
         vector = np.ones(len(names))
         for name, weight in weights.items():
             if str(name) not in names:
-                raise InputError(f"model.class_weights names {name!r}; the classes are: {listing(names)}.")
+                hint = " Put yes, no, true and false in quotes." * isinstance(name, bool)
+                raise InputError(f"model.class_weights names {name!r}; the classes are: {listing(names)}.{hint}")
             vector[names.index(str(name))] = weight
     return torch.from_numpy(vector * len(train) / (vector @ counts))
 

@@ -88,5 +88,5 @@ def _check_same_experiment(path: Path, saved: dict[str, Any], settings: dict[str
     if changes:
         raise InputError(
             f"{path} belongs to another experiment: {'; '.join(changes)}. "
-            "Restore those settings to continue it, or start afresh in another trainer.default_root_dir."
+            "Restore what changed to continue it, or start afresh in another trainer.default_root_dir."
         )

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from magna_scale.errors import InputError
 from magna_scale.inference.propagation import CorrectAndSmooth, check_room
 from magna_scale.training.datamodule import WholeGraph
 from magna_scale.training.ranks import Ranks
@@ -23,6 +24,11 @@ class Refining:
     ) -> tuple[np.ndarray, Tensor]:
         """All wanted nodes and their log-probabilities on rank 0, and none elsewhere."""
         graph, store = whole.graph, whole.graph.store
+        if not len(store.splits["train"]):
+            raise InputError(
+                f"Correct & Smooth spreads the training labels, and {store.title} has none; "
+                "set correct_and_smooth.enabled to false."
+            )
         check_room(graph, whole.budget, self.device)
         nodes, logits = infer(np.arange(store.num_nodes))
         shares = self.ranks.gather((nodes, logits.cpu().float().softmax(1)))

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from magna_scale.data.tables.source import TableSource
 from magna_scale.errors import InputError
 from magna_scale.training.checkpoint import KEY
 from magna_scale.training.classifier import NodeClassifier
 from magna_scale.training.config import Config
 from magna_scale.training.run_directory import RunDirectory, differences
+
+SPLIT_KEYS = "split_column", "split_seed", "valid_share", "test_share"
 
 
 def run_of(config: Config) -> RunDirectory:
@@ -26,9 +29,16 @@ def restore(config: Config, model: NodeClassifier) -> None:
 
 
 def doubts(config: Config, run: RunDirectory) -> Iterator[str]:
-    store = config.datamodule.graph.store
-    if config.checkpoint[KEY].get("fingerprint", store.fingerprint) != store.fingerprint:
+    data, saved = config.datamodule, config.checkpoint[KEY]
+    store, scoring = data.graph.store, config.command != "predict"
+    if saved.get("fingerprint", store.fingerprint) != store.fingerprint and (scoring or store.schema is None):
         yield f"the checkpoint was trained on other data than this copy of {store.title}"
+    tables = saved["config"].get("data", {}).get("tables", {})
+    for key in SPLIT_KEYS if scoring and store.schema else ():
+        if tables.get(key, now := getattr(data.tables, key)) != now:
+            yield f"data.tables.{key} was {tables[key]} in training, so nodes that were trained on may be scored"
+    if data.graph.label_input and not len(store.splits["train"]):
+        yield f"the checkpoint takes training labels as input, and {store.title} has none"
     yield from (note.removeprefix("Warning: ") for note in store.notes if note.startswith("Warning: "))
     if run.read_status().get("finished") is False:
         yield f"the run in {run.path} has not finished"
@@ -59,7 +69,10 @@ def destination_of(config: Config, run: RunDirectory, name: str, *suffixes: str)
         return run.path / default
     path = Path(out).expanduser()
     if path.is_dir() or out.endswith("/") or not path.suffix:
-        return path / default
+        path /= default
+    for dataset in (config.datamodule.dataset, config.checkpoint[KEY]["config"].get("data", {}).get("dataset", "")):
+        if Path(dataset).is_absolute() and TableSource(Path(dataset), config.datamodule.tables).holds(path):
+            raise InputError(f"--out is {out}, which would replace or join a table of {dataset}; name another file.")
     if path.suffix.lower() not in (suffixes := (default.suffix, *suffixes)):
         raise InputError(
             f"--out is {out}, but {config.command} writes {' or '.join(suffixes)}; name such a file, or a folder."

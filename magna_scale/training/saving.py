@@ -107,7 +107,8 @@ class Saving(Callback):
         if trainer.sanity_checking:
             return
         self.validated_step = trainer.global_step
-        if module.scores[module.monitor] > self.best.get(module.monitor, -math.inf):
+        best = self.best.get(module.monitor, -math.inf), -self.best.get("loss", math.inf)
+        if (module.scores[module.monitor], -module.scores["loss"]) > best:
             self.best = {"epoch": self.place.latest_epoch, **module.scores}
             self.save(trainer, self.run.best)
 

@@ -4,20 +4,26 @@ import numpy as np
 
 from magna_scale.data.schema import listing
 from magna_scale.data.tables.options import Tables
-from magna_scale.data.tables.table import Table, as_name, as_text
+from magna_scale.data.tables.table import POINT_ZERO, Table
 from magna_scale.errors import InputError
 
 
 class Edges:
-    def __init__(self, table: Table, options: Tables, notes: list[str]) -> None:
+    def __init__(self, table: Table, options: Tables, relations: list[str] | None, notes: list[str]) -> None:
+        """``relations`` are a checkpoint's."""
         self.table, self.options, self.notes = table, options, notes
         self.ends = {
             "source": table.require(options.source_column, "source_column"),
             "target": table.require(options.target_column, "target_column"),
         }
         self.type = table.optional(options.type_column, Tables.type_column, "type_column")
-        columns = {end: (key, as_text) for end, key in self.ends.items()}
-        self.query = table.select(columns | ({"type": (self.type, as_name)} if self.type else {}))
+        ids = [
+            name for (name,) in table.rows("SELECT id FROM nodes WHERE regexp_full_match(id, $1) LIMIT 1", POINT_ZERO)
+        ]
+        columns = {end: (key, table.text(key, ids)) for end, key in self.ends.items()}
+        if self.type:
+            columns["type"] = self.type, table.name(self.type, relations or ())
+        self.query = table.select(columns)
 
     def relations(self) -> list[str] | None:
         if self.type is None:
@@ -56,25 +62,24 @@ class Edges:
             problem = f"holds {table.rows(query, relations)[0][0]!r}, and the checkpoint knows {listing(relations)}"
             raise table.refusal(self.type, problem, "Remove those edges, or train on this graph")
         if edges.min(initial=0) < 0:
-            known = (edges >= 0).all(axis=0)
-            if self.options.unknown_nodes != "drop":
-                raise self._unknown("source" if edges[0].min() < 0 else "target", int((~known).sum()))
+            known = edges.min(axis=0) >= 0
+            if self.options.unknown_nodes != "drop" or not known.any():
+                raise self._unknown("source" if edges[0].min() < 0 else "target", known)
             self.notes.append(f"Edges left out, as they name unknown nodes: {(~known).sum():,}")
             edges, types = edges[:, known], None if types is None else types[known]
         self._describe(edges.shape[1], relations)
         return edges.T, types
 
-    def _unknown(self, end: str, count: int) -> InputError:
+    def _unknown(self, end: str, known: np.ndarray) -> InputError:
         ((name,),) = self.table.rows(f"SELECT {end} FROM ({self.query}) AS e ANTI JOIN nodes ON e.{end} = id LIMIT 1")
         problem = "is empty in a row" if name is None else f"names {name!r}, which the nodes table lacks"
         query = "SELECT id FROM nodes WHERE lower(nfc_normalize(id)) = lower(nfc_normalize($1::VARCHAR)) LIMIT 1"
         for (twin,) in self.table.rows(query, name):
             problem += f"; it has {twin!a}, which differs from {name!a} in letter case or Unicode form"
-        return self.table.refusal(
-            self.ends[end],
-            f"{problem} (edges with an unknown end: {count:,})",
-            f"Correct that, or set data.tables.unknown_nodes to drop{' or add' * (name is not None)}",
-        )
+        remedy = f"Correct that, or set data.tables.unknown_nodes to drop{' or add' * (name is not None)}"
+        if self.options.unknown_nodes == "drop":
+            remedy = "That is every edge, so write the ids as the nodes table does"
+        return self.table.refusal(self.ends[end], f"{problem} (edges with an unknown end: {(~known).sum():,})", remedy)
 
     def _describe(self, count: int, relations: list[str] | None) -> None:
         kind = "directed" if self.options.directed else "undirected"

@@ -10,13 +10,14 @@ import numpy as np
 from magna_scale.data.schema import Feature, listing
 from magna_scale.data.tables.files import column_key
 from magna_scale.data.tables.nodes import LIKE_NO_LABEL, Nodes
-from magna_scale.data.tables.table import NUMBER, as_name, as_text
+from magna_scale.data.tables.table import NUMBER, as_text
 from magna_scale.errors import InputError
 from magna_scale.sql import literal
 
 FILE = "features.npy"
 GAPS = ", ".join(map(literal, sorted({"", "none", *LIKE_NO_LABEL})))
 COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+BOOKKEEPING = re.compile(r"index|level 0|(train|val|valid|validation|test) mask")
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -36,14 +37,18 @@ class Features:
         for key, value in zip(keys, sample, strict=True):
             feature = Feature(name=table.names[key], kind="number", width=1, categories=[])
             if key in categories:
-                names = table.distinct(
-                    table.select({"name": (key, as_name)}), key, "List it in data.tables.ignore_columns"
-                )
+                query = table.select({"name": (key, table.name(key, mixed=True))})
+                names = table.distinct(query, key, "List it in data.tables.ignore_columns")
                 feature.update({"kind": "category", "width": len(names), "categories": names})
             elif table.types[key].endswith("]") or (value or "").startswith("["):
                 query = f"SELECT len(items) FROM ({table.select({'items': (key, _as_list)})}) WHERE len(items) LIMIT 1"
                 for (width,) in table.rows(query):
                     feature.update({"kind": "list", "width": width})
+            if BOOKKEEPING.fullmatch(key):
+                self.nodes.notes.append(
+                    f"Warning: column {feature['name']!r} counts as a feature; if it is none, list it in "
+                    "data.tables.ignore_columns"
+                )
             found.append(feature)
         if self.file.exists():
             found.append(Feature(name=FILE, kind="file", width=self._load().shape[1], categories=[]))
@@ -103,7 +108,8 @@ class Features:
         block[:] = self.table.arrays(f"SELECT unnest(items) AS item FROM ({query})")["item"].reshape(block.shape)
 
     def _category(self, feature: Feature, block: np.ndarray) -> None:
-        query = self.table.select({"name": (column_key(feature["name"]), as_name)})
+        key = column_key(feature["name"])
+        query = self.table.select({"name": (key, self.table.name(key, feature["categories"], mixed=True))})
         query = f"SELECT coalesce(list_position($1, name), 0) - 1 AS place FROM ({query})"
         places = self.table.arrays(query, feature["categories"])["place"]
         block[places >= 0, places[places >= 0]] = 1
@@ -154,8 +160,9 @@ class Features:
             )
 
     def _cells(self, feature: Feature, rows: np.ndarray) -> list[str]:
-        query = self.table.select({"text": (column_key(feature["name"]), as_name)})
-        return list(self.table.arrays(f"FROM ({query}) LIMIT {rows[-1] + 1}")["text"][rows])
+        query = self.table.select({"text": (column_key(feature["name"]), as_text)})
+        query = f"SELECT coalesce(text, '') AS text FROM ({query}) LIMIT {rows[-1] + 1}"
+        return list(self.table.arrays(query)["text"][rows])
 
     def _node(self, row: int) -> str:
         if row >= self.nodes.listed:
@@ -178,7 +185,12 @@ class Features:
 
 
 def _as_list(column: str, kind: str) -> str:
-    return column if kind.endswith("]") else f"TRY_CAST({column}::VARCHAR AS VARCHAR[])"
+    """NumPy prints an array without commas, and pandas saves it so."""
+    if kind.endswith("]"):
+        return column
+    text = f"{column}::VARCHAR"
+    spaced = rf"regexp_extract_all({text}, '[^\s\[\]]+')"
+    return f"CASE WHEN {text} LIKE '[%]' AND {text} NOT LIKE '%,%' THEN {spaced} ELSE TRY_CAST({text} AS VARCHAR[]) END"
 
 
 def _as_number(column: str, kind: str, comma: bool = False) -> str:

@@ -7,22 +7,27 @@ from magna_scale.data.source import SPLITS
 from magna_scale.data.splitting import hashed_split
 from magna_scale.data.tables.files import column_key
 from magna_scale.data.tables.options import Tables
-from magna_scale.data.tables.table import Table, as_text, is_integer
+from magna_scale.data.tables.table import Table, is_integer
 
 SIDES = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "test": 2, "testing": 2}
 LIKE_NO_LABEL = {"na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"}
 
 
 class Nodes:
-    def __init__(self, table: Table, options: Tables, needs_labels: bool, notes: list[str]) -> None:
+    def __init__(self, table: Table, options: Tables, classes: list[str] | list[int] | None, notes: list[str]) -> None:
+        """With a checkpoint's ``classes``, the table needs no labels."""
         self.table, self.options, self.notes = table, options, notes
+        self.skipped = [text for name in options.unlabelled or () for text in _spellings(name)]
         self.id = table.require(options.id_column, "id_column")
-        labelled = needs_labels or column_key(options.label_column) in table.names
+        labelled = classes is None or column_key(options.label_column) in table.names
         self.label = table.require(options.label_column, "label_column") if labelled else None
         self.split = table.optional(options.split_column, Tables.split_column, "split_column")
         roles = {"id": self.id, "label": self.label, "split": self.split}
         columns = {
-            role: (key or self.id, as_text if key else lambda *_: "NULL::VARCHAR") for role, key in roles.items()
+            role: (key, table.text(key, classes or (), mixed=True) if role == "label" else table.text(key))
+            if key
+            else (self.id, lambda *_: "NULL::VARCHAR")
+            for role, key in roles.items()
         }
         table.rows(f"CREATE TABLE listed AS {table.select(columns)}")
         ((self.listed, unnamed),) = table.rows("SELECT count(*), min(rowid) FILTER (id IS NULL) FROM listed")
@@ -41,10 +46,12 @@ class Nodes:
 
     def classes(self) -> list[str] | list[int]:
         assert self.label is not None
-        table, skipped = self.table, [str(name) for name in self.options.unlabelled or ()]
+        table = self.table
         remedy = "Name a column of classes in data.tables.label_column"
         names = table.distinct("SELECT label FROM nodes WHERE label IS NOT NULL", self.label, remedy)
-        names = [name for name in names if name not in skipped]
+        if absent := [name for name in self.options.unlabelled or () if _spellings(name).isdisjoint(names)]:
+            self.notes.append(f"Warning: data.tables.unlabelled names {absent[0]!r}, which is no node's label")
+        names = [name for name in names if name not in self.skipped]
         doubtful = [name for name in names if name.casefold() in LIKE_NO_LABEL]
         if doubtful and self.options.unlabelled is None:
             raise table.refusal(
@@ -54,15 +61,16 @@ class Nodes:
             )
         if len(names) < 2:
             raise table.refusal(self.label, f"holds {'only ' + repr(names[0]) if names else 'no label'}", remedy)
+        self._doubt_classes(names)
         integers = table.types[self.label] != "VARCHAR" and all(map(is_integer, names))
         return list(map(int, names)) if integers else names
 
     def labels(self, classes: list[str] | list[int]) -> np.ndarray:
         """Class numbers, and −1 for a node without one."""
-        names, skipped = list(map(str, classes)), list(map(str, self.options.unlabelled or ()))
+        names = list(map(str, classes))
         strange = self.table.rows(
             "SELECT label, count(*) FROM nodes WHERE NOT list_contains($1, label) GROUP BY label ORDER BY label",
-            names + skipped,
+            names + self.skipped,
         )
         if strange:
             self.notes.append(
@@ -100,6 +108,16 @@ class Nodes:
         ids = self.table.arrays("SELECT id FROM nodes ORDER BY node")["id"]
         return ids.astype(np.int64) if self.table.types[self.id] != "VARCHAR" and all(map(is_integer, ids)) else ids
 
+    def _doubt_classes(self, names: list[str]) -> None:
+        if "-1" in names and len(names) > 2 and self.options.unlabelled is None:
+            self.notes.append("Warning: -1 counts as a class; if it means no label, set data.tables.unlabelled to [-1]")
+        ((labelled,),) = self.table.rows("SELECT count(label) FROM nodes")
+        if len(names) > max(labelled / 2, 20):
+            self.notes.append(
+                f"Warning: {labelled:,} labels fall into {len(names):,} classes. Each value is a class, so put a "
+                "measurement into bins first"
+            )
+
     def _note_duplicates(self) -> None:
         count = self.listed - len(self.rows)
         if self.options.duplicate_ids is None:
@@ -110,3 +128,8 @@ class Nodes:
                 "Remove them, or set data.tables.duplicate_ids to first",
             )
         self.notes.append(f"Rows left out, as they repeat an id: {count:,}")
+
+
+def _spellings(label: object) -> set[str]:
+    """A setting's -1.0 may be -1 by the time that the labels are read."""
+    return {str(label), str(label).removesuffix(".0")}

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from magna_scale.errors import InputError, check_choice, check_fraction
 
+# All that YAML makes of a bare word. jsonargparse would replace an item of another type by the whole list's text.
+Names = Sequence[str | int | float | bool | None]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Tables:
@@ -36,9 +39,9 @@ class Tables:
     source_column: str = "source"
     target_column: str = "target"
     type_column: str | None = "type"
-    ignore_columns: Sequence[str | int] = ()
-    category_columns: Sequence[str | int] = ()
-    unlabelled: Sequence[str | int] | None = None
+    ignore_columns: Names = ()
+    category_columns: Names = ()
+    unlabelled: Names | None = None
     fill_gaps: str | None = None
     decimal_comma: bool = False
     duplicate_ids: str | None = None
@@ -56,6 +59,9 @@ class Tables:
         for name in ("ignore_columns", "category_columns", "unlabelled"):
             if isinstance(value := getattr(self, name), str):
                 raise InputError(f"data.tables.{name} is {value!r}; set it to a list, such as [{value!r}].")
+            for item in value or ():
+                if item is None or isinstance(item, bool):
+                    raise InputError(f"data.tables.{name} holds a word that YAML reads as {item}; put it in quotes.")
         for name in ("valid_share", "test_share"):
             check_fraction(f"data.tables.{name}", getattr(self, name))
         if self.valid_share + self.test_share >= 1:

@@ -13,7 +13,7 @@ from magna_scale.data.schema import Schema, listing
 from magna_scale.data.source import SPLITS, RawGraph, file_signature
 from magna_scale.data.tables.edges import Edges
 from magna_scale.data.tables.features import FILE, Features
-from magna_scale.data.tables.files import table_files
+from magna_scale.data.tables.files import SUFFIXES, table_files
 from magna_scale.data.tables.nodes import Nodes
 from magna_scale.data.tables.options import Tables
 from magna_scale.data.tables.table import Table, UnevenLines
@@ -43,6 +43,12 @@ class TableSource:
         places = [[str(file), file.stat().st_ctime_ns] for file in files]
         return [file_signature(files), places, asdict(self.options), self.schema]
 
+    def holds(self, path: Path) -> bool:
+        """Whether a file there would be one of the tables, or a part of one."""
+        folder, path = self.folder.resolve(), path.resolve()
+        names = [table + end for table in ("nodes", "edges") for end in ("", *SUFFIXES)]
+        return path.is_relative_to(folder) and path.relative_to(folder).parts[0].lower() in names
+
     def read(self) -> RawGraph:
         before = self.signature()
         with tempfile.TemporaryDirectory() as scratch:
@@ -61,8 +67,8 @@ class TableSource:
         notes: list[str] = []
         node_table = Table(connection, self.folder, copies, "nodes", options.id_column, "id_column")
         edge_table = Table(connection, self.folder, copies, "edges", options.source_column, "source_column")
-        edges = Edges(edge_table, options, notes)
-        nodes = Nodes(node_table, options, given is None, notes)
+        nodes = Nodes(node_table, options, None if given is None else given["classes"], notes)
+        edges = Edges(edge_table, options, None if given is None else given["relations"], notes)
         added = edges.add_unknown_nodes() if options.unknown_nodes == "add" else 0
 
         classes = nodes.classes() if given is None else given["classes"]

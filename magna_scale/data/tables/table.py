@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from magna_scale.errors import InputError
 NAMELESS = re.compile(r"|unnamed: \d+|index level \d+")  # as pandas and R save their row numbers
 NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)|BOOLEAN")
 FRACTION = re.compile(r"FLOAT|DOUBLE|DECIMAL\(.*\)")
+POINT_ZERO = r"-?(0|[1-9][0-9]*)\.0"  # as pandas saves whole numbers beside a gap
 
 Expression = Callable[[str, str], str]  # from a column's name in SQL, and its type
 
@@ -70,6 +71,22 @@ class Table:
             queries.append(f"SELECT {', '.join(values)} FROM ({part.query})")
         return " UNION ALL ".join(queries)
 
+    def text(self, key: str, known: Iterable[object] = (), mixed: bool = False) -> Expression:
+        """``as_text``, but 7.0 is 7 if all of the column is written so, and none of the ``known`` names is.
+
+        With ``mixed``, the column may hold plain whole numbers too. The check stops at the first other value.
+        """
+        pattern = f"{POINT_ZERO}|-?[0-9]+" if mixed else POINT_ZERO
+        other = f"FROM ({self.select({'cell': (key, as_text)})}) WHERE NOT regexp_full_match(cell, $1) LIMIT 1"
+        if any(re.fullmatch(POINT_ZERO, str(name)) for name in known) or self.rows(other, pattern):
+            return as_text
+        return lambda column, kind: f"regexp_replace({as_text(column, kind)}, '[.]0$', '')"
+
+    def name(self, key: str, known: Iterable[object] = (), mixed: bool = False) -> Expression:
+        """For categories and relations, of which the empty one is one more."""
+        text = self.text(key, known, mixed)
+        return lambda column, kind: f"coalesce({text(column, kind)}, '')"
+
     def rows(self, query: str, *parameters: Any) -> list[tuple]:
         with self.reading():
             return self.connection.execute(query, parameters).fetchall()
@@ -114,16 +131,11 @@ class Table:
 
 
 def as_text(column: str, kind: str) -> str:
-    """For ids and names. pandas turns whole numbers into floats beside a gap, and 7.0 is then 7."""
+    """For ids and names. In a Parquet column of floats, 7.0 is 7."""
     if FRACTION.fullmatch(kind):
         whole = f"CAST(TRY_CAST({column} AS HUGEINT) AS VARCHAR)"
         return f"CASE WHEN isnan({column}) THEN NULL WHEN {column} % 1 = 0 THEN {whole} ELSE {column}::VARCHAR END"
     return column if kind == "TEXT" else f"nullif(CAST({column} AS VARCHAR), '')"
-
-
-def as_name(column: str, kind: str) -> str:
-    """For categories and relations, of which the empty one is one more."""
-    return f"coalesce({as_text(column, kind)}, '')"
 
 
 def loosely(text: str) -> str:
