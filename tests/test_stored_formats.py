@@ -3,12 +3,12 @@
 import shutil
 
 import pytest
-from commands import QUIET, REPOSITORY, metrics, read_json, run
+from commands import QUIET, REPOSITORY, metrics, predictions, read_json, run
 
 from magna_scale import NodeClassifier
 from magna_scale.data.store import Store
 
-V1 = REPOSITORY / "tests/stored/v1"
+V1, V2 = (REPOSITORY / "tests/stored" / name for name in ("v1", "v2"))
 
 
 def test_a_store_of_format_1_opens():
@@ -31,3 +31,18 @@ def test_a_run_of_format_1_scores_as_it_did_and_continues():
     assert metrics("run")[0] == {**metrics(V1 / "run")[0], "val_macro_f1": ""}
     assert [row["step"] for row in metrics("run")] == ["5", "11", "17"]
     assert read_json("run/run.json")["best"]["accuracy"] > 0.35
+
+
+def test_a_store_of_format_2_opens():
+    store = Store(V2 / "store")  # of the tables in table_files.py
+    assert store.ids().tolist() == ["007", "7", "é北", 'a,"b', "x"]
+    assert (store.classes, store.schema["relations"]) == (["cat", "dog"], ["hates", "likes"])
+    assert store.fingerprint == "cd28cc458fb541c6db724de6d9caf332"
+
+
+def test_a_run_of_format_2_predicts_as_it_did_and_continues():
+    shutil.copytree(V2, ".", dirs_exist_ok=True)  # finished, on the generated tables beside it
+    run(f"predict --ckpt_path run/checkpoints/best.ckpt {QUIET}")
+    assert predictions("run/predictions.parquet")[0][:3] == ("n0", "ham", pytest.approx([0.60751, 0.39249], abs=1e-5))
+    run("fit --config run/config.yaml --trainer.max_epochs 4 --trainer.default_root_dir run")
+    assert [row["step"] for row in metrics("run")] == ["3", "7", "11", "15"]

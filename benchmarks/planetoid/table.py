@@ -16,7 +16,7 @@ class Row(NamedTuple):
     published: tuple[float, ...] = ()  # Wang, Ying, Huang and Leskovec, IJCAI 2021
     recipe: str | None = None
     seeds: int = 3
-    keys: dict[str, Any] | None = None
+    keys: dict[str, Any] | None = None  # of an ablation
 
 
 NO_NORM, NO_FEED_FORWARD = {"model.network.layer_norm": False}, {"model.network.feed_forward": False}
@@ -36,13 +36,14 @@ ROWS = [
     Row("MAGNA, no feed-forward", (84.9, 72.2, 80.9), "{}", keys=NO_FEED_FORWARD),
     Row("MAGNA, neither LayerNorm nor feed-forward", (84.3, 72.6, 79.6), "{}", keys=NO_NORM | NO_FEED_FORWARD),
     Row("**MAGNA**", (85.4, 73.7, 81.4), "{}", seeds=10),
-    Row("MAGNA with a consistency loss", (), "{}-consistency", seeds=10),
+    Row("MAGNA with a consistency loss", (), "{}-consistency"),
 ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=list(DATASETS))
+    parser.add_argument("--ablate", nargs="*", choices=DATASETS, default=["cora"], help="the graphs with ablations")
     parser.add_argument("--seeds", type=int, default=10, help="the most seeds that a row gets")
     runner = Runner(parser)
     datasets, most = runner.options.datasets, runner.options.seeds
@@ -54,7 +55,7 @@ def main() -> None:
         )
         for dataset in datasets
         for row in ROWS
-        if row.recipe
+        if row.recipe and (row.keys is None or dataset in runner.options.ablate)
     }
     results = dict(zip(settings, runner.run(list(settings.values()), test=True), strict=True))
 
@@ -64,7 +65,8 @@ def main() -> None:
         published = dict(zip(DATASETS, row.published, strict=False))
         lines.append([row.name, min(row.seeds, most) if row.recipe else ""])
         for name in datasets:
-            ours = "{:.1f} ± {:.1f}".format(*mean_and_deviation(results[row.name, name], "test")) if row.recipe else ""
+            runs = results.get((row.name, name))
+            ours = "{:.1f} ± {:.1f}".format(*mean_and_deviation(runs, "test")) if runs else ""
             lines[-1] += [ours, published.get(name, "")]
     table = "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
     (runner.options.out / "table.md").write_text(table, encoding="utf-8")
