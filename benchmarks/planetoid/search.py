@@ -42,7 +42,7 @@ class Effort(NamedTuple):
 EFFORT = {  # without and with the consistency loss
     "cora": (Effort((32, 16, 16, 16), 4, 3), Effort((8, 8))),
     "citeseer": (Effort((16, 16, 16), 4, 3), Effort((8, 8))),
-    "pubmed": (Effort((6, 6, 6)), Effort((4,), 2)),
+    "pubmed": (Effort((6, 6), 2), Effort((3,), 1, 1)),
 }
 
 

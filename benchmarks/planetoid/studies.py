@@ -30,7 +30,7 @@ class Study(NamedTuple):
 STUDIES = {
     "depth": Study(
         "Blocks or layers",
-        [2, 3, 6, 12, 24],
+        [2, 6, 12, 24],
         [
             Line("MAGNA", lambda depth: {"num_layers": depth}),
             Line("GAT", lambda depth: {"num_layers": depth}, "planetoid/gat"),

@@ -1,4 +1,4 @@
-# CiteSeer with its public split, full batch.
+# CiteSeer with its public split, full batch. Tuned on validation: see docs/paper.md.
 data:
   dataset: citeseer
   sampler:
@@ -8,15 +8,17 @@ model:
     class_path: magna_scale.MAGNA
     init_args:
       hidden_channels: 64
-      num_layers: 1
+      num_layers: 2
+      heads: 4
       hops: 10
       alpha: 0.1
-      dropout: 0.5
-      input_dropout: 0.5
-      edge_dropout: 0.3
+      share_weights: true
+      input_dropout: 0.3
+      dropout: 0.3
+      edge_dropout: 0.5
 optimizer:
   class_path: torch.optim.Adam
-  init_args: {lr: 0.005, weight_decay: 0.005}
+  init_args: {lr: 0.005, weight_decay: 0.05}
 lr_scheduler: null
 early_stopping:
   patience: 50
