@@ -293,7 +293,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused(trained, tmp_path, capsys):
         ("--model.network.hidden_channels 16", r"another shape: network.encoder.1.weight is \[8, 16\] there"),
         ("--model.network.heads 4", "another shape: .*att_src"),
         ("--model.network.num_layers 1", "another shape: .*blocks.1.* absent here"),
-        ("--data.dataset ogbn-arxiv", r"another shape: .* \[8, 6\] here"),
+        ("--data.dataset ogbn-arxiv", "scales 16 features, and ogbn-arxiv has 6"),
         ("--data.label_input true", "another shape: .* Leave out .*data.label_input"),
         ("--data.standardize false", "was trained with True"),
         ("--trainer.limit_test_batches 0", "leaves nothing to do"),

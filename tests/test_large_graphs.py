@@ -3,6 +3,7 @@
 import mmap
 import tempfile
 from collections import Counter
+from functools import partial
 from itertools import combinations, product
 from types import SimpleNamespace
 
@@ -24,6 +25,7 @@ from magna_scale.sampling.loader import BatchLoader
 from magna_scale.sampling.subgraph import HUB, induced
 
 STATE = (0, 0), 0
+bare_store = partial(SimpleNamespace, edge_type=None, num_edge_types=0)
 
 
 def store_of(path, edges, num_nodes, symmetrize=True):
@@ -106,7 +108,7 @@ def test_a_batchs_memory_follows_neither_the_graph_nor_its_hub(kind):
     def peak(num_nodes):
         col = np.concatenate([np.arange(1, num_nodes), np.zeros(num_nodes - 1)]).astype(np.int32)
         rowptr = np.append(0, np.arange(num_nodes - 1, len(col) + 1))
-        star = SimpleNamespace(rowptr=rowptr, col=col, num_nodes=num_nodes, direction=None)
+        star = bare_store(rowptr=rowptr, col=col, num_nodes=num_nodes, direction=None)
         return peak_bytes(lambda: NeighborSampler([5, 3], 64, kind).grow(star, np.arange(1, 65), random_state(*STATE)))
 
     assert peak(3_000_000) < 1.1 * peak(30_000) < 200_000
@@ -124,7 +126,7 @@ def test_edges_past_32_bit_offsets_are_sampled_and_diffused():
     rowptr = np.array([0, 0, 2, 3, 4]) + np.array([0, 1, 1, 1, 1]) * 2**32
     col, weight = sparse_zeros(rowptr[-1], np.int32), sparse_zeros(rowptr[-1], np.float32)
     col[-4:], weight[-4:] = [2, 3, 3, 1], [0.25, 0.75, 1, 1]
-    store = SimpleNamespace(rowptr=rowptr, col=col, num_nodes=4, direction=sparse_zeros(rowptr[-1], np.uint8))
+    store = bare_store(rowptr=rowptr, col=col, num_nodes=4, direction=sparse_zeros(rowptr[-1], np.uint8))
     for kind in ("induced", "directional"):
         batch = NeighborSampler([2, 2], 1, kind).grow(store, np.array([1]), random_state(*STATE))
         assert edges_of(batch) == [(2, 1), (3, 1), (3, 2), (1, 3)]
