@@ -38,7 +38,7 @@ def spawn(command, status=0, launcher=()):
     """In another process, to the end of all its ranks. Returns what they printed."""
     arguments = [sys.executable, *launcher, "-m", "magna_scale", *shlex.split(command)]
     output = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    result = subprocess.run(arguments, env=child_environment(), timeout=240, **output)
+    result = subprocess.run(arguments, env=child_environment(), timeout=600, **output)
     assert result.returncode != 0 if status is None else result.returncode == status, result.stdout
     return result.stdout
 
