@@ -86,8 +86,6 @@ class CorrectAndSmooth:
 
     def __call__(self, graph: Graph, rows: Tensor, device: torch.device, backend: str = "auto") -> Tensor:
         """From probabilities [N, classes] in the order of ``graph.locality``, in place, to unnormalised scores."""
-        if not len(graph.store.splits["train"]):
-            raise InputError("Correct & Smooth needs training labels, and this graph has none; turn it off.")
         propagation = Propagation(graph, device, backend)
         if self.num_correction_layers:
             propagation.correct(
