@@ -14,6 +14,7 @@ import torch
 from magna_scale.cli import main
 
 REPOSITORY = Path(__file__).parent.parent
+TIMEOUT = 600  # seconds, against a hang
 QUIET = "--trainer.accelerator cpu --trainer.enable_progress_bar false"
 # Six steps an epoch on the demo graph, with every kind of dropout.
 SMALL = (
@@ -35,10 +36,10 @@ def child_environment():
 
 
 def spawn(command, status=0, launcher=()):
-    """In another process, to the end of all its ranks. Returns what they printed."""
+    """In a new interpreter, to the end of all its ranks. Returns what they printed."""
     arguments = [sys.executable, *launcher, "-m", "magna_scale", *shlex.split(command)]
     output = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    result = subprocess.run(arguments, env=child_environment(), timeout=600, **output)
+    result = subprocess.run(arguments, env=child_environment(), timeout=TIMEOUT, **output)
     assert result.returncode != 0 if status is None else result.returncode == status, result.stdout
     return result.stdout
 

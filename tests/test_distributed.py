@@ -3,13 +3,14 @@
 import re
 import shutil
 import signal
-import socket
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 from commands import QUIET, SMALL, assert_same_run, checkpoint, hook, metrics, predictions, read_json, run, spawn
+from forks import fork, free_port
 from ogb_files import write_ogb
 
 from magna_scale import ClusterSampler, GraphDataModule, NodeClassifier
@@ -70,7 +71,7 @@ def test_ranks_score_each_node_once_and_predict_as_one_rank_does(tmp_path, ranks
     for command in ("test", "predict"):
         with one_thread():  # as each rank has: BLAS may round differently on two
             run(f"{command} {best} --out one/")
-        spawn(f"{command} {best} --out many/ --trainer.devices {ranks}")
+        fork(f"{command} {best} --out many/", ranks=ranks)
     one, many = read_json("one/test.json"), read_json("many/test.json")
     assert many == {**one, "nodes": 31, "loss": pytest.approx(one["loss"])}
     assert predictions("many/predictions.parquet") == predictions("one/predictions.parquet")
@@ -88,23 +89,23 @@ def test_no_gloo_thread_is_left_when_the_interpreter_shuts_down():
 @pytest.mark.slow
 def test_two_ranks_interrupted_in_every_way_end_as_the_unbroken_run():
     fit = f"{FIT} --trainer.devices 2 --trainer.max_epochs 4 {hook('Slow', rank=1, seconds=0.1)}"
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     spawn(f"fit {SMALL} --data.sampler.batch_size 450 --trainer.max_epochs 4", launcher=torchrun)
     (unbroken,) = Path("runs").iterdir()
-    for name, step, during, rank, saved_step in [
-        ("SIGTERM", 2, "backward", 0, 2),  # mid-epoch, while the other rank is still busy
-        ("SIGUSR1", 4, "backward", 1, 4),  # on an epoch's last batch
-        ("SIGTERM", 8, "validation", 1, 8),
-        ("SIGKILL", 11, "backward", 1, 8),  # the survivor must fail, not wait
-        ("SIGKILL", 15, "backward", 0, 12),
+    forked = partial(fork, ranks=2)
+    for start, name, step, during, rank, saved_step in [
+        (spawn, "SIGTERM", 2, "backward", 0, 2),  # mid-epoch, while the other rank is still busy
+        (forked, "SIGUSR1", 4, "backward", 1, 4),  # on an epoch's last batch
+        (forked, "SIGTERM", 8, "validation", 1, 8),
+        (spawn, "SIGKILL", 11, "backward", 1, 8),  # the survivor must fail, not wait
+        (spawn, "SIGKILL", 15, "backward", 0, 12),
     ]:
         status = None if name == "SIGKILL" else 128 + signal.Signals[name]
-        spawn(f"{fit} {hook('Signal', name=name, step=step, during=during, rank=rank)}", status)
+        start(f"{fit} {hook('Signal', name=name, step=step, during=during, rank=rank)}", status)
         assert checkpoint("run")["global_step"] == saved_step
         assert read_json("run/run.json")["finished"] is False
-    spawn(fit)
+    forked(fit)
     assert_same_run("run", unbroken)
 
 
@@ -113,7 +114,7 @@ def test_the_number_of_ranks_may_change_mid_epoch():
     run(f"{FIT} {hook('Record', prefix='whole')} --trainer.default_root_dir whole")
     whole = torch.load("whole0.pt")
     run(f"{FIT} {hook('Signal', name='SIGTERM', step=3)}", 143)
-    spawn(f"{FIT} --trainer.devices 2 {hook('Signal', name='SIGTERM', step=6)}", 143)
+    fork(f"{FIT} {hook('Signal', name='SIGTERM', step=6)}", 143, ranks=2)
     assert checkpoint("run")["magna_scale"]["place"] == {"epoch": 1, "position": 2, "validating": False}
     shutil.copytree("run", "two")
 
@@ -121,7 +122,7 @@ def test_the_number_of_ranks_may_change_mid_epoch():
     assert [(s["lr"], s["nodes"]) for s in torch.load("one0.pt")] == [(s["lr"], s["nodes"]) for s in whole[9:]]
     assert [row["epoch"] for row in metrics("run")] == ["0", "1", "2"]
 
-    spawn(f"{FIT} --trainer.devices 2 {hook('Record', prefix='two')} --trainer.default_root_dir two")
+    fork(f"{FIT} {hook('Record', prefix='two')} --trainer.default_root_dir two", ranks=2)
     steps = zip(torch.load("two0.pt"), torch.load("two1.pt"), strict=True)
     batches = [rank["nodes"] for step in steps for rank in step]
     del batches[13], batches[5]  # the padding at each epoch's end

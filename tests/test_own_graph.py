@@ -7,7 +7,8 @@ import duckdb
 import numpy as np
 import pytest
 import torch
-from commands import QUIET, assert_same_run, checkpoint, hook, metrics, read_json, run, spawn
+from commands import QUIET, assert_same_run, checkpoint, hook, metrics, read_json, run
+from forks import fork
 from pytorch_lightning import Trainer
 from sklearn.metrics import f1_score, roc_auc_score
 from table_files import learnable, write_rows
@@ -247,10 +248,10 @@ def test_a_data_object_trains_and_its_checkpoint_serves_the_command_line():
 
 @pytest.mark.slow
 def test_two_ranks_give_one_ranks_scores_and_embeddings(trained):
-    two = f"{BEST} --trainer.devices 2 --data.chunk_size 64 --out two/"
+    two = f"{BEST} --data.chunk_size 64 --out two/"
     run(f"test {BEST}")
-    spawn(f"test {two}")
-    spawn(f"predict {two} --embeddings --correct_and_smooth.enabled true")
+    fork(f"test {two}", ranks=2)
+    fork(f"predict {two} --embeddings --correct_and_smooth.enabled true", ranks=2)
     for key in ("accuracy", "macro_f1", "roc_auc"):
         assert read_json("two/test.json")[key] == pytest.approx(read_json("run/test.json")[key])
     for name, row in by_id("two/predictions.parquet").items():

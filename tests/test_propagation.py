@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 import torch
-from commands import QUIET, REPOSITORY, SMALL, predictions, read_json, run, spawn
+from commands import QUIET, REPOSITORY, SMALL, predictions, read_json, run
+from forks import fork
 from ogb_files import write_ogb
 from torch_geometric.nn import CorrectAndSmooth as Theirs
 
@@ -81,7 +82,7 @@ def test_two_ranks_score_as_one_does(tmp_path):
     options = "--data.label_input true --correct_and_smooth.enabled --data.chunk_size 16"
     run(f"fit {SMALL} --data.dataset ogbn-arxiv {options} --trainer.default_root_dir run")
     run(f"test {BEST} --out one.json")
-    spawn(f"test {BEST} --trainer.devices 2 --out two.json")
+    fork(f"test {BEST} --out two.json", ranks=2)
     one, two = read_json("one.json"), read_json("two.json")
     assert two == {**one, "loss": pytest.approx(one["loss"], rel=1e-5)}
     assert two["ogb"]["acc"] == two["accuracy"]

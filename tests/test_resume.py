@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from commands import SMALL, assert_same_run, checkpoint, child_environment, hook, metrics, read_json, run, spawn
+from commands import SMALL, assert_same_run, checkpoint, child_environment, hook, metrics, read_json, run
+from forks import fork
 from ogb_files import write_ogb
 from slurm_cluster import wait_for
 
@@ -66,13 +67,13 @@ def test_a_run_interrupted_at_every_step_ends_as_the_unbroken_one(flags):
 @pytest.mark.slow
 @pytest.mark.parametrize(("minutes", "saved_step"), [(10, 6), (0, 8)])
 def test_kill_9_loses_only_the_steps_since_the_last_checkpoint(minutes, saved_step):
-    spawn(f"{FIT} --trainer.default_root_dir unbroken")
-    spawn(f"{FIT} --checkpoint_minutes {minutes} {hook('Signal', name='SIGKILL', step=9)}", -signal.SIGKILL)
+    fork(f"{FIT} --trainer.default_root_dir unbroken")
+    fork(f"{FIT} --checkpoint_minutes {minutes} {hook('Signal', name='SIGKILL', step=9)}", -signal.SIGKILL)
     assert checkpoint("run")["global_step"] == saved_step
     Path("run/checkpoints/.last.ckpt.0123abcd.tmp").touch()
     with Path("run/metrics.csv").open("a") as file:
         file.write("1,1")  # a line torn by the kill
-    spawn(FIT)
+    fork(FIT)
     assert_same_run("run", "unbroken")
     assert sorted(path.name for path in Path("run/checkpoints").iterdir()) == ["best.ckpt", "last.ckpt"]
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from commands import REPOSITORY, SMALL, assert_same_run, checkpoint, child_environment, hook, read_json, run, spawn
+from commands import REPOSITORY, SMALL, assert_same_run, checkpoint, child_environment, hook, read_json, run
+from forks import fork
 from slurm_cluster import Cluster, wait_for, why_unavailable
 
 pytestmark = pytest.mark.slow
@@ -51,7 +52,7 @@ def test_the_cluster_check_passes(cluster, submit):
 
 
 def test_a_two_node_job_is_warned_requeues_and_ends_as_the_unbroken_run(cluster, submit):
-    spawn(f"fit {SMALL} --trainer.devices 2 --trainer.default_root_dir unbroken")
+    fork(f"fit {SMALL} --trainer.default_root_dir unbroken", ranks=2)
     job = submit(TWO_NODES, "multi_node", f"run {SMALL} {hook('Hold', step=4, file='held')}", MAGNA_SCALE_STAGE="1")
     wait_for(Path("held").exists)
     cluster.run("scancel", "--signal=USR1", job)

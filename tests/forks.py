@@ -1,0 +1,55 @@
+"""Running ``magna-scale`` in other processes, without importing its libraries again for each.
+
+Those imports take far longer than a test's run, so the processes are forked from a server that has done them.
+A test of how a process starts or ends, or of how Lightning launches ranks, needs ``commands.spawn`` instead.
+"""
+
+import multiprocessing
+import os
+import shlex
+import socket
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from commands import TIMEOUT, child_environment
+
+from magna_scale.cli import main
+
+SERVER = multiprocessing.get_context("forkserver")
+SERVER.set_forkserver_preload(["magna_scale.training.fit", "torch_geometric"])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def fork(command, status=0, ranks=1):
+    """Each rank has one thread, and must end with ``status``. Returns what they printed."""
+    arguments, port = [*shlex.split(command), f"--trainer.devices={ranks}"], free_port()
+    with tempfile.NamedTemporaryFile() as log:
+        processes = []
+        for rank in range(ranks):
+            place = {"LOCAL_RANK": str(rank), "MASTER_PORT": str(port)} if ranks > 1 else {}
+            processes.append(SERVER.Process(target=_rank, args=(arguments, child_environment() | place, log.name)))
+            processes[-1].start()
+        try:
+            for process in processes:
+                process.join(TIMEOUT)
+                assert process.exitcode == status, Path(log.name).read_text()
+        finally:
+            for process in processes:
+                process.kill()
+        return Path(log.name).read_text()
+
+
+def _rank(arguments, environment, log):
+    os.environ.clear()
+    os.environ.update(environment)
+    torch.set_num_threads(1)
+    with Path(log).open("a") as file:
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
+    sys.exit(main(arguments))
