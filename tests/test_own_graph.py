@@ -234,7 +234,7 @@ def test_a_mistake_is_named(flags, message, capsys):
     assert message in capsys.readouterr().err
 
 
-def test_a_data_object_trains_and_its_checkpoint_serves_the_command_line():
+def test_a_data_object_trains_and_its_checkpoint_serves_the_command_line(capsys):
     demo = GraphDataModule().to_data()
     demo.y[:1000] = -1
     data = GraphDataModule.from_data(Data(demo.x, demo.edge_index, y=demo.y, edge_type=demo.edge_index[0] % 2))
@@ -244,6 +244,8 @@ def test_a_data_object_trains_and_its_checkpoint_serves_the_command_line():
     trainer.fit(model, data)
     run(f"validate {QUIET} --ckpt_path {trainer.checkpoint_callback.best_model_path} --out .")
     assert read_json("validate.json")["accuracy"] == model.scores["accuracy"] > 0.5
+    run(f"fit {QUIET} --data.dataset {data.dataset} --model.network magna_scale.baselines.GCN", status=2)
+    assert "set data.dataset to a graph without edge types" in capsys.readouterr().err
 
 
 @pytest.mark.slow

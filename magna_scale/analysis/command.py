@@ -77,10 +77,12 @@ def analyze(config: Config) -> None:
 
 
 def _number_of(name: str, store: Store) -> int:
-    ids = list(map(str, store.ids().tolist()))
-    if name not in ids:
-        raise InputError(f"{store.title} has no node {name!r}; name one of its ids, such as {ids[0]!r} or {ids[-1]!r}.")
-    return ids.index(name)
+    ids = store.ids()
+    for number, each in enumerate(ids):
+        if str(each) == name:
+            return number
+    first, last = str(ids[0]), str(ids[-1])
+    raise InputError(f"{store.title} has no node {name!r}; name one of its ids, such as {first!r} or {last!r}.")
 
 
 def _render(page: dict[str, Any]) -> str:

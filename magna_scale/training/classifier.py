@@ -14,11 +14,12 @@ from torch.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
 
 from magna_scale.errors import InputError, check_choice, check_fraction
 from magna_scale.evaluation.metrics import Scores
-from magna_scale.inference.exact import choose_room, exact_logits, is_plain_magna
+from magna_scale.inference.exact import exact_logits, is_plain_magna
 from magna_scale.keys import METRICS, MODEL_KEYS
 from magna_scale.nn.model import MAGNA
 from magna_scale.sampling.batch import NO_LABEL
 from magna_scale.training import checkpoint as checkpoints
+from magna_scale.training.checks import check_batch, check_logits, check_validation
 from magna_scale.training.datamodule import GraphDataModule, WholeGraph
 from magna_scale.training.losses import ClassWeights, check_weights, cross_entropy, disagreement, weight_vector
 from magna_scale.training.refining import Refining
@@ -84,7 +85,7 @@ class NodeClassifier(LightningModule):
         return self.network(x, edge_index, **({} if edge_type is None else {"edge_type": edge_type}))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        _check_batch(batch)
+        check_batch(batch)
         if "seed" in batch:  # dropout then depends on the batch alone, so no random state needs saving
             on_gpu = self.device.type == "cuda"
             (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(batch.seed)
@@ -111,8 +112,7 @@ class NodeClassifier(LightningModule):
             data.load_state_dict({**self._trained_on, "seed": data.seed})
 
     def on_fit_start(self) -> None:
-        """Refuse a score or a memory budget that validation cannot meet now, and not after hours of training."""
-        data, network = getattr(self.trainer, "datamodule", None), self.network
+        data = getattr(self.trainer, "datamodule", None)
         if not isinstance(data, GraphDataModule):
             if self.class_weights is not None:
                 raise InputError("class_weights takes the classes from a GraphDataModule; train with one.")
@@ -121,20 +121,8 @@ class NodeClassifier(LightningModule):
         if self.class_weights is not None:
             weights = weight_vector(self.class_weights, store.classes, store.labels[data.split("train")])
             self._weights = weights.to(self.device, torch.float64 if self.dtype == torch.float64 else torch.float32)
-        if not self.trainer.limit_val_batches:
-            return
-        occurring = len(np.unique(store.labels[data.split("valid")]))
-        if self.monitor == "roc_auc" and not occurring == store.num_classes == 2:
-            raise InputError(
-                f"ROC-AUC needs two classes, both among the validation nodes, and {store.title} has "
-                f"{store.num_classes}, with {occurring} there. Set model.monitor to accuracy or macro_f1."
-            )
-        if (
-            is_plain_magna(network)
-            and data.evaluation == "exact"
-            and isinstance(whole := data.val_dataloader(), WholeGraph)
-        ):
-            choose_room(network, whole.graph, len(whole.nodes), whole.chunk_size, whole.budget, self.trainer.world_size)
+        if self.trainer.limit_val_batches:
+            check_validation(self.network, data, self.monitor, self.trainer.world_size)
 
     def on_train_start(self) -> None:
         self._epoch_loss = self._epoch_loss.to(self.device)
@@ -231,13 +219,13 @@ class NodeClassifier(LightningModule):
             edges = batch.get("adjacency") or batch.edge_index
             return _at_least_float32(self.network(x, edges, edge_type, num_targets=rows))
         logits, data = self(x, batch.edge_index, edge_type), getattr(self._trainer, "datamodule", None)
-        _check_logits(logits, rows, data.num_classes if isinstance(data, GraphDataModule) else 1)
+        check_logits(logits, rows, data.num_classes if isinstance(data, GraphDataModule) else 1)
         return _at_least_float32(logits[:rows])
 
     def _evaluate(self, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
         """The ids, logits and labels of the nodes that this rank scores."""
         if not isinstance(batch, WholeGraph):
-            _check_batch(batch)
+            check_batch(batch)
             return batch.n_id[: batch.batch_size], self._logits(batch, batch.batch_size), batch.y[: batch.batch_size]
 
         def infer(nodes: np.ndarray) -> tuple[np.ndarray, Tensor]:
@@ -274,26 +262,6 @@ class NodeClassifier(LightningModule):
     def _log_agreed(self, name: str, value: float, prog_bar: bool = False) -> None:
         """Log a value that all ranks already share: its maximum over them is the value itself."""
         self.log(name, value, prog_bar=prog_bar, sync_dist=True, reduce_fx="max", batch_size=1)
-
-
-def _check_batch(batch: Any) -> None:
-    """A PyG ``Batch`` has a ``batch_size`` too, but it counts graphs."""
-    if not hasattr(batch, "n_id"):
-        raise InputError(
-            "NodeClassifier takes batches with n_id, whose first batch_size nodes are the targets. "
-            "Use GraphDataModule, or a loader like PyG's NeighborLoader."
-        )
-
-
-def _check_logits(logits: Any, rows: int, classes: int) -> None:
-    if not isinstance(logits, Tensor) or logits.dim() != 2 or len(logits) < rows or logits.size(1) < classes:
-        found = (
-            f"a tensor of shape {list(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-        )
-        raise InputError(
-            f"The network returned {found}; make it return one tensor, with a row for each node and a column for each "
-            f"of the {classes} classes."
-        )
 
 
 def _takes_sparse(network: nn.Module, x: Tensor) -> bool:

@@ -16,6 +16,7 @@ from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, LRSched
 
 import magna_scale
 from magna_scale.config_file import check_config_file
+from magna_scale.data.tables.source import TableSource
 from magna_scale.errors import InputError, check_count
 from magna_scale.inference.propagation import CorrectAndSmooth
 from magna_scale.key_errors import HINT, in_plain_words
@@ -143,8 +144,11 @@ class Config(LightningCLI):
             return self._model(sizes)
         except TypeError as error:  # all other arguments have been tried already
             data = self.datamodule
-            keys = ["data.direction_as_relation to false"] * data.direction_as_relation
-            keys += ["data.tables.type_column to null"] * bool(data.graph.store.num_edge_types)
+            keys = ["data.direction_as_relation to false"] if data.direction_as_relation else []
+            if data.graph.store.num_edge_types and isinstance(data.source, TableSource):
+                keys.append("data.tables.type_column to null")
+            elif data.graph.store.num_edge_types:  # a finished store, which no key changes
+                keys.append("data.dataset to a graph without edge types")
             name = self.config["model.network"].class_path
             raise InputError(f"{name} takes no relations; set {' and '.join(keys)}, or use MAGNA.") from error
 

@@ -23,12 +23,13 @@ from magna_scale.training.trainer import build_trainer
 
 log = logging.getLogger(__name__)
 
-RESULT_FILES = {"validate": "validate.json", "test": "test.json", "predict": "predictions.parquet"}
+# Each command's default file, and its other formats.
+RESULT_FILES = {"validate": ["validate.json"], "test": ["test.json"], "predict": ["predictions.parquet", ".csv"]}
 
 
 def evaluate(config: Config) -> None:
     run = run_of(config)
-    destination = destination_of(config, run, RESULT_FILES[config.command], *[".csv"] * (config.command == "predict"))
+    destination = destination_of(config, run, *RESULT_FILES[config.command])
     trainer, data = build_trainer(config), config.datamodule
     model, store = config.build_model(), data.graph.store
     if data.evaluation == "sampled":
