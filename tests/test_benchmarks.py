@@ -4,10 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from commands import REPOSITORY, read_json
 from ogb_files import write_ogb
+from slurm_cluster import wait_for
 
 
 @pytest.mark.slow
@@ -36,21 +38,27 @@ def test_a_peer_that_disagrees_ends_the_benchmark():
 
 
 def planetoid(script, *flags):
-    """On the demo graph, for two epochs a run."""
+    """A script's command, on the demo graph, for two epochs a run."""
     brief = "--data.dataset=demo", "--trainer.max_epochs=2", "--trainer.accelerator=cpu", "--workers=1", "--out=out"
-    command = [sys.executable, REPOSITORY / "benchmarks/planetoid" / script, *flags, *brief]
-    return subprocess.check_output(command, text=True)
+    return [sys.executable, REPOSITORY / "benchmarks/planetoid" / script, *flags, *brief]
 
 
 @pytest.mark.slow
-def test_the_table_holds_the_runs_scores_and_runs_nothing_twice():
-    assert planetoid("table.py", "--datasets=cora", "--seeds=1").count("2 epochs") == 10
-    assert "epochs" not in planetoid("table.py", "--datasets=cora", "--seeds=1")
+def test_a_stopped_table_leaves_no_worker_and_runs_nothing_twice():
+    command = planetoid("table.py", "--datasets=cora", "--seeds=1")
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as script:
+        script.stdout.readline()
+        children = psutil.Process(script.pid).children()
+        script.terminate()
+    wait_for(lambda: not any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children), 60)
+    kept = len(list(Path("out/results").iterdir()))
+    assert 0 < kept < 10
+    assert subprocess.check_output(command, text=True).count("2 epochs") == 10 - kept
     (gat,) = (run for run in map(read_json, Path("out/results").iterdir()) if "--config=planetoid/gat" in run["flags"])
     assert f"| GAT | 1 | {100 * gat['test']:.1f} ± 0.0 | 83.0 |" in Path("out/table.md").read_text()
 
 
 @pytest.mark.slow
 def test_a_study_plots_each_line():
-    assert planetoid("studies.py", "reach", "--seeds=1").count("±") == 10
+    assert subprocess.check_output(planetoid("studies.py", "reach", "--seeds=1"), text=True).count("±") == 10
     assert "K blocks of one hop" in Path("out/reach.svg").read_text()

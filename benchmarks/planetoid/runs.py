@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import os
 import shlex
+import signal
 import statistics
 import tempfile
 import time
@@ -39,6 +40,7 @@ class Runner:
         parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)), help="runs at a time")
         self.options, self.flags = parser.parse_known_args()
         os.environ["OMP_NUM_THREADS"] = "1"
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # dying at once would leave the workers waiting
         self.pool = ProcessPoolExecutor(self.options.workers, multiprocessing.get_context("spawn"))
         (self.options.out / "results").mkdir(parents=True, exist_ok=True)
 
