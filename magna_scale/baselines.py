@@ -44,7 +44,7 @@ class GCN(nn.Module):
 
 
 class GAT(nn.Module):
-    """Graph attention network (Veličković et al., ICLR 2018). Its last layer has one head.
+    """Graph attention network (Veličković et al., ICLR 2018).
 
     Args:
         in_channels: Number of input features.
@@ -54,6 +54,7 @@ class GAT(nn.Module):
         heads: Number of attention heads; it must divide hidden_channels.
         dropout: Dropout on each layer's input, and on the attention weights.
         residual: Add each hidden layer's input to its output, where they are equally wide.
+        output_heads: Number of heads of the last layer, whose outputs are averaged.
     """
 
     def __init__(
@@ -66,13 +67,16 @@ class GAT(nn.Module):
         heads: int = 8,
         dropout: float = 0.6,
         residual: bool = False,
+        output_heads: int = 1,
     ) -> None:
         super().__init__()
         check_width("hidden_channels", hidden_channels, heads)
+        check_count("output_heads", output_heads)
         self.dropout, self.residual = _dropout(dropout), residual
         *hidden, last = _sizes(in_channels, hidden_channels, num_layers, out_channels)
         convs = [pyg.GATConv(inputs, outputs // heads, heads, dropout=dropout) for inputs, outputs in hidden]
-        self.convs = nn.ModuleList(map(_with_our_linear, [*convs, pyg.GATConv(*last, dropout=dropout)]))
+        convs.append(pyg.GATConv(*last, output_heads, concat=False, dropout=dropout))
+        self.convs = nn.ModuleList(map(_with_our_linear, convs))
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         for index, conv in enumerate(self.convs[:-1]):

@@ -52,8 +52,8 @@ def test_a_stopped_table_leaves_no_worker_and_runs_nothing_twice():
         script.terminate()
     wait_for(lambda: not any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children), 60)
     kept = len(list(Path("out/results").iterdir()))
-    assert 0 < kept < 10
-    assert subprocess.check_output(command, text=True).count("2 epochs") == 10 - kept
+    assert 0 < kept < 11
+    assert subprocess.check_output(command, text=True).count("2 epochs") == 11 - kept
     (gat,) = (run for run in map(read_json, Path("out/results").iterdir()) if "--config=planetoid/gat" in run["flags"])
     assert f"| GAT | 1 | {100 * gat['test']:.1f} ± 0.0 | 83.0 |" in Path("out/table.md").read_text()
 

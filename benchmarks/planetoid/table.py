@@ -16,11 +16,20 @@ class Row(NamedTuple):
     published: tuple[float, ...] = ()  # Wang, Ying, Huang and Leskovec, IJCAI 2021
     recipe: str | None = None
     seeds: int = 3
-    keys: dict[str, Any] | None = None  # of an ablation
+    keys: dict[str, Any] | None = None
+    ablation: bool = False
+
+    def setting(self, dataset: str, most: int) -> Setting:
+        name = self.recipe.format(dataset)
+        recipe = OWN_RECIPES.get((name, dataset), name)
+        keys = {"data.dataset": dataset, **(self.keys or {})}
+        return Setting(f"planetoid/{recipe}", keys, range(min(self.seeds, most)))
 
 
 NO_NORM, NO_FEED_FORWARD = {"model.network.layer_norm": False}, {"model.network.feed_forward": False}
 NO_DIFFUSION = {"model.network.hops": 1, "model.network.alpha": 0}
+CONSISTENCY = {"model.consistency_weight": 1, "model.consistency_temperature": 0.3}  # not tuned
+OWN_RECIPES = {("gat", "pubmed"): "gat-pubmed"}
 ROWS = [
     Row("Chebyshev", (81.2, 69.8, 74.4)),
     Row("DualGCN", (83.5, 72.6, 80.0)),
@@ -31,12 +40,19 @@ ROWS = [
     Row("JKNet", (81.1, 69.8, 78.1), "jknet"),
     Row("APPNP", (84.3, 71.1, 79.7), "appnp"),
     Row("GAT", (83.0, 72.5, 79.0), "gat", seeds=10),
-    Row("MAGNA, no LayerNorm", (83.8, 71.1, 79.8), "{}", keys=NO_NORM),
-    Row("MAGNA, no diffusion", (83.0, 71.6, 79.3), "{}", keys=NO_DIFFUSION),
-    Row("MAGNA, no feed-forward", (84.9, 72.2, 80.9), "{}", keys=NO_FEED_FORWARD),
-    Row("MAGNA, neither LayerNorm nor feed-forward", (84.3, 72.6, 79.6), "{}", keys=NO_NORM | NO_FEED_FORWARD),
+    Row("MAGNA, no LayerNorm", (83.8, 71.1, 79.8), "{}", keys=NO_NORM, ablation=True),
+    Row("MAGNA, no diffusion", (83.0, 71.6, 79.3), "{}", keys=NO_DIFFUSION, ablation=True),
+    Row("MAGNA, no feed-forward", (84.9, 72.2, 80.9), "{}", keys=NO_FEED_FORWARD, ablation=True),
+    Row(
+        "MAGNA, neither LayerNorm nor feed-forward",
+        (84.3, 72.6, 79.6),
+        "{}",
+        keys=NO_NORM | NO_FEED_FORWARD,
+        ablation=True,
+    ),
     Row("**MAGNA**", (85.4, 73.7, 81.4), "{}", seeds=10),
-    Row("MAGNA with a consistency loss", (), "{}-consistency"),
+    Row("MAGNA with a consistency loss", (), "{}-consistency", seeds=10),
+    Row("APPNP with a consistency loss", (), "appnp", keys=CONSISTENCY),
 ]
 
 
@@ -48,14 +64,10 @@ def main() -> None:
     runner = Runner(parser)
     datasets, most = runner.options.datasets, runner.options.seeds
     settings = {
-        (row.name, dataset): Setting(
-            f"planetoid/{row.recipe.format(dataset)}",
-            {"data.dataset": dataset, **(row.keys or {})},
-            range(min(row.seeds, most)),
-        )
+        (row.name, dataset): row.setting(dataset, most)
         for dataset in datasets
         for row in ROWS
-        if row.recipe and (row.keys is None or dataset in runner.options.ablate)
+        if row.recipe and (not row.ablation or dataset in runner.options.ablate)
     }
     results = dict(zip(settings, runner.run(list(settings.values()), test=True), strict=True))
 

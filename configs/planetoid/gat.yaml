@@ -1,4 +1,4 @@
-# GAT with its paper's settings for Cora. For the other graphs, add --data.dataset citeseer or pubmed.
+# GAT with its paper's settings for Cora and CiteSeer. For the second, add --data.dataset citeseer.
 data:
   dataset: cora
   normalize_rows: true
