@@ -29,6 +29,10 @@ def in_plain_words(message: str) -> str:
         return f"{keys[-1]} is {name[1]}, which names no class; give one with its module. {HINT}"
     if keys and (name := re.search(r"No module named '.+?'", message)):
         return f"In {keys[-1]}: {name[0]}. Check its spelling, or add the folder that holds it to PYTHONPATH. {HINT}"
+    if keys and (name := re.search(r"module '(.+?)' has no attribute '(.+?)'", message)):
+        return f"In {keys[-1]}: {name[1]} has no class {name[2]}. Check its spelling. {HINT}"
+    if keys and value and value[1].endswith(".py"):
+        return f"{keys[-1]} is {value[1]}, a file; name a class in it, as module.Class. {HINT}"
     lines = [line.strip().removeprefix("- ").rstrip(".") for line in message.splitlines()]
     causes = [line for line in lines if line and not line.startswith(JARGON)]
     return f"{' '.join(causes[:3])}. {HINT}"

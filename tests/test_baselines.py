@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import torch_geometric.nn as pyg
@@ -17,7 +18,7 @@ from magna_scale.training.checkpoint import AtomicCheckpointIO
 RUN, BEST = f"{QUIET} --trainer.default_root_dir run", f"{QUIET} --ckpt_path run/checkpoints/best.ckpt"
 OWN = """
 import torch
-from torch_geometric.nn import GraphConv
+from torch_geometric.nn import GCNConv, GraphConv
 
 class Own(torch.nn.Module):
     def __init__(self, features: int, classes: int):
@@ -26,6 +27,19 @@ class Own(torch.nn.Module):
 
     def forward(self, x, edge_index):
         return self.conv(x, edge_index)
+
+class Untyped(Own):
+    def __init__(self, features, classes):
+        super().__init__(features, classes)
+
+class TakesData(Own):
+    def forward(self, data):
+        return self.conv(data.x, data.edge_index)
+
+class Lazy(Own):
+    def __init__(self, out_channels, cached=False):
+        super().__init__(1, 1)
+        self.conv = GCNConv(-1, out_channels, cached=cached)
 """
 
 
@@ -49,9 +63,42 @@ def test_a_network_with_too_few_outputs_is_told_so(own, capsys):
     assert f"each of the {GraphDataModule().num_classes} classes" in capsys.readouterr().err
 
 
-def test_a_module_that_is_not_found_gets_the_remedy(capsys):
-    run("fit --model.network nowhere.Net", status=2)
-    assert "No module named 'nowhere'. Check its spelling, or add" in capsys.readouterr().err
+@pytest.mark.parametrize("evaluation", ["exact", "sampled"])
+def test_a_network_with_too_many_outputs_is_warned_and_predicts_real_classes(own, evaluation):
+    with pytest.warns(UserWarning, match="40 columns for 5 classes"):
+        run(f"fit {own} --model.network.classes 40 {RUN} --optimizer.lr 1e-6 --trainer.max_epochs 1")
+    run(f"predict {BEST} --data.evaluation {evaluation} --out predictions.csv")
+    assert set(pd.read_csv("predictions.csv")["prediction"]) == set(range(5))
+
+
+@pytest.mark.parametrize("flags", ["", "--model.network.cached true --data.sampler FullGraphSampler"])
+def test_lazy_layers_train_and_load(own, flags):
+    run(f"fit --model.network own_network.Lazy {flags} {RUN} --optimizer.lr 0.1")
+    run(f"test {BEST}")
+    assert read_json("run/test.json")["accuracy"] > 0.5
+    network = NodeClassifier.load_from_checkpoint("run/checkpoints/last.ckpt").network
+    assert network.conv.lin.weight.equal(checkpoint("run")["state_dict"]["network.conv.lin.weight"])
+
+
+@pytest.mark.parametrize(
+    ("network", "remedy"),
+    [
+        ("nowhere.Net", "No module named 'nowhere'. Check its spelling, or add"),
+        ("own_network.Onw", "own_network has no class Onw. Check its spelling."),
+        ("own_network.py", "own_network.py, a file; name a class in it"),
+        ("own_network.Untyped", "set model.network.features and model.network.classes."),
+        ("own_network.TakesData --model.network.features 2 --model.network.classes 2", "forward(x, edge_index)."),
+    ],
+)
+def test_a_mistake_in_a_users_network_gets_the_remedy(own, network, remedy, capsys):
+    run(f"fit --model.network {network}", status=2)
+    assert remedy in capsys.readouterr().err
+
+
+def test_gats_output_heads_are_averaged():
+    network, x = baselines.GAT(5, 8, 1, 3, output_heads=4).eval(), torch.randn(6, 5)
+    alone = network.convs[0].lin(x).view(6, 4, 3).mean(1)  # with no edges, each node attends to itself
+    torch.testing.assert_close(network(x, torch.empty(2, 0, dtype=torch.long)), alone)
 
 
 @pytest.mark.parametrize("name", baselines.__all__)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 import magna_scale
 from magna_scale.errors import InputError
@@ -58,12 +59,15 @@ def our_entry(checkpoint: Any, name: str = "The checkpoint") -> dict[str, Any]:
 def check_weights(saved: dict[str, Any], expected: dict[str, Any]) -> None:
     """Refuse weights that do not fit, naming the first that differs."""
     for name in {**expected, **saved}:
+        if name in saved and name in expected and is_lazy(expected[name]):  # it takes the saved shape
+            continue
         ours, theirs = (list(state[name].shape) if name in state else "absent" for state in (expected, saved))
         if ours != theirs:
             raise InputError(
                 f"The checkpoint holds a network of another shape: {name} is {theirs} there and {ours} here. "
                 "Leave out the model flags, data.label_input and data.use_features, "
-                "and use data with the features and classes it was trained on."
+                "and use data with the features and classes it was trained on. If the class is your own, "
+                "it must have the layers that it had then."
             )
 
 

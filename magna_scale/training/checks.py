@@ -1,5 +1,6 @@
 """What NodeClassifier needs of its data and its network, refused in plain words."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -35,12 +36,19 @@ def check_batch(batch: Any) -> None:
         )
 
 
-def check_logits(logits: Any, rows: int, classes: int) -> None:
-    if not isinstance(logits, Tensor) or logits.dim() != 2 or len(logits) < rows or logits.size(1) < classes:
+def check_logits(logits: Any, rows: int, classes: int | None) -> None:
+    """``classes`` is None where the data does not say."""
+    if not isinstance(logits, Tensor) or logits.dim() != 2 or len(logits) < rows or logits.size(1) < (classes or 1):
         found = (
             f"a tensor of shape {list(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
         )
         raise InputError(
             f"The network returned {found}; make it return one tensor, with a row for each node and a column for each "
-            f"of the {classes} classes."
+            f"of the {f'{classes} ' if classes else ''}classes."
+        )
+    if classes and logits.size(1) > classes:
+        warnings.warn(
+            f"The network returns {logits.size(1)} columns for {classes} classes, so only the first {classes} are "
+            "scored. Check its last layer.",
+            stacklevel=1,
         )

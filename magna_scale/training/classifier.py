@@ -218,15 +218,20 @@ class NodeClassifier(LightningModule):
         if unchanged and is_plain_magna(self.network):
             edges = batch.get("adjacency") or batch.edge_index
             return _at_least_float32(self.network(x, edges, edge_type, num_targets=rows))
-        logits, data = self(x, batch.edge_index, edge_type), getattr(self._trainer, "datamodule", None)
-        check_logits(logits, rows, data.num_classes if isinstance(data, GraphDataModule) else 1)
+        logits = self(x, batch.edge_index, edge_type)
+        check_logits(logits, rows, self._num_classes())
         return _at_least_float32(logits[:rows])
+
+    def _num_classes(self) -> int | None:
+        data = getattr(self._trainer, "datamodule", None)
+        return data.num_classes if isinstance(data, GraphDataModule) else None
 
     def _evaluate(self, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
         """The ids, logits and labels of the nodes that this rank scores."""
         if not isinstance(batch, WholeGraph):
             check_batch(batch)
-            return batch.n_id[: batch.batch_size], self._logits(batch, batch.batch_size), batch.y[: batch.batch_size]
+            rows = batch.batch_size
+            return batch.n_id[:rows], self._logits(batch, rows)[:, : self._num_classes()], batch.y[:rows]
 
         def infer(nodes: np.ndarray) -> tuple[np.ndarray, Tensor]:
             nodes, rows = exact_logits(
@@ -240,10 +245,9 @@ class NodeClassifier(LightningModule):
                 poll=self.poll or (lambda: None),
                 embed=self.embeddings is not None,
             )
-            if self.embeddings is None:
-                return nodes, rows
             classes = batch.graph.store.num_classes
-            self.embeddings.append((torch.tensor(nodes), rows[:, classes:].float().cpu()))
+            if self.embeddings is not None:
+                self.embeddings.append((torch.tensor(nodes), rows[:, classes:].float().cpu()))
             return nodes, rows[:, :classes]
 
         nodes, logits = infer(batch.nodes) if self.refine is None else self.refine(batch, infer)

@@ -1,7 +1,6 @@
 """The LightningCLI behind every command: its keys, where their values come from, and what is built of them."""
 
 import argparse
-import inspect
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -31,9 +30,10 @@ from magna_scale.keys import (
     TRAINING_KEYS,
 )
 from magna_scale.recipes import find_config
-from magna_scale.training.checkpoint import KEY, build_network, import_class, read_checkpoint
+from magna_scale.training.checkpoint import KEY, import_class, read_checkpoint
 from magna_scale.training.classifier import NodeClassifier
 from magna_scale.training.datamodule import GraphDataModule
+from magna_scale.training.networks import accepted_sizes, checked_network, materialize
 from magna_scale.training.schedule import spans_the_run
 
 # What `fit --ckpt_path` does not restore of the trainer: where it ran.
@@ -139,11 +139,10 @@ class Config(LightningCLI):
         return self.config.trainer.enable_checkpointing is not False and not self.config.trainer.fast_dev_run
 
     def build_model(self) -> NodeClassifier:
-        sizes = self._sizes()
+        sizes, data = self._sizes(), self.datamodule
         try:
-            return self._model(sizes)
+            model = self._model(sizes)
         except TypeError as error:  # all other arguments have been tried already
-            data = self.datamodule
             keys = ["data.direction_as_relation to false"] if data.direction_as_relation else []
             if data.graph.store.num_edge_types and isinstance(data.source, TableSource):
                 keys.append("data.tables.type_column to null")
@@ -151,6 +150,8 @@ class Config(LightningCLI):
                 keys.append("data.dataset to a graph without edge types")
             name = self.config["model.network"].class_path
             raise InputError(f"{name} takes no relations; set {' and '.join(keys)}, or use MAGNA.") from error
+        materialize(model.network, data.num_features, relations="num_relations" in sizes)
+        return model
 
     def settings(self) -> dict[str, Any]:
         """What every command accepts, as plain values, with paths that hold in any working directory."""
@@ -179,17 +180,11 @@ class Config(LightningCLI):
         return self._accepted({name: size for name, size in sizes.items() if size is not None})
 
     def _accepted(self, sizes: dict[str, int]) -> dict[str, int]:
-        """A network that has other names for its input and output widths gets those from the config."""
-        parameters = inspect.signature(import_class(self.config["model.network"].class_path).__init__).parameters  # type: ignore[misc]
-        if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-            return sizes
-        return {name: size for name, size in sizes.items() if name in parameters or name == "num_relations"}
+        return accepted_sizes(self.config["model.network"].class_path, sizes)
 
     def _model(self, sizes: dict[str, int]) -> NodeClassifier:
-        network = {"class_path": self.config["model.network"].class_path, "init_args": self._arguments("model.network")}
-        network["init_args"].update(sizes)
         return NodeClassifier(
-            build_network(network),
+            checked_network(self.config["model.network"].class_path, self._arguments("model.network") | sizes),
             optimizer=self._factory("optimizer"),
             lr_scheduler=self._factory("lr_scheduler"),
             **{name: self.config.model[name] for name in MODEL_KEYS},
