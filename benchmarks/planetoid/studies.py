@@ -2,11 +2,11 @@
 
     python benchmarks/planetoid/studies.py {depth,hops,alpha,reach} [--out DIR] [flags of fit]
 
-It prints the figures, and plots them in DIR/STUDY.svg. Everything that a study does not vary is as in the recipe.
+It prints the figures, and plots them in DIR/STUDY.svg. Everything that a study does not set is as in the recipe.
 """
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from matplotlib import rc_context
@@ -25,6 +25,7 @@ class Study(NamedTuple):
     values: list[float]
     lines: list[Line]
     scale: str = "log"
+    training: Mapping[str, float] = {}  # config keys for every line
 
 
 STUDIES = {
@@ -36,6 +37,8 @@ STUDIES = {
             Line("GAT", lambda depth: {"num_layers": depth}, "planetoid/gat"),
             Line("GAT with residuals", lambda depth: {"num_layers": depth, "residual": True}, "planetoid/gat"),
         ],
+        # The recipes were made for two blocks. At its own rate, MAGNA with 24 does not train reliably.
+        training={"optimizer.lr": 0.003, "early_stopping.patience": 100, "trainer.max_epochs": 500},
     ),
     "hops": Study("Hops, K", [1, 2, 3, 4, 6, 10, 20], [Line("MAGNA", lambda hops: {"hops": hops})]),
     "alpha": Study("α", [0, 0.05, 0.1, 0.25, 0.4, 0.6, 0.8], [Line("MAGNA", lambda alpha: {"alpha": alpha})], "linear"),
@@ -61,7 +64,8 @@ def main() -> None:
     axes = figure.subplots()
     for line, style in zip(study.lines, ["o-", "s--", "^:"], strict=False):
         keys = [{f"model.network.{name}": each for name, each in line.arguments(x).items()} for x in study.values]
-        settings = [Setting(line.recipe or options.config, each, range(options.seeds)) for each in keys]
+        recipe = line.recipe or options.config
+        settings = [Setting(recipe, {**study.training, **each}, range(options.seeds)) for each in keys]
         scores = [mean_and_deviation(results, "test") for results in runner.run(settings, test=True)]
         for value, (mean, deviation) in zip(study.values, scores, strict=True):
             print(f"{line.name}, {value}: {mean:.1f} ± {deviation:.1f}")
