@@ -1,6 +1,7 @@
 import ipaddress
 import os
 import socket
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,13 @@ import torch
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are defined
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the files that are mostly slow, so that neither worker is left with one at the end."""
+    total = Counter(item.path for item in items)
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: -slow[item.path] / total[item.path])
 
 
 @pytest.fixture(autouse=True)
