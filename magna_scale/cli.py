@@ -1,12 +1,14 @@
 """The ``magna-scale`` command: help, dispatch, and turning a failure into a message and an exit status."""
 
+import gc
 import logging
 import os
 import signal
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, redirect_stdout
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TextIO
@@ -43,9 +45,11 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _run(command: str, args: list[str]) -> None:
-    with closing(StopRequests()) as requests:
+    with closing(StopRequests()) as requests, ExitStack() as stack:
         if command == "fit":  # before the slow imports: SLURM's warning would otherwise kill the job
             requests.listen(signal.SIGUSR1)
+        if "pytorch_lightning" not in sys.modules and gc.isenabled():
+            stack.enter_context(_frozen_libraries())
         from magna_scale.leaderboard.command import leaderboard
         from magna_scale.training.config import Config
         from magna_scale.training.evaluate import evaluate
@@ -68,6 +72,21 @@ def _run(command: str, args: list[str]) -> None:
             analyze(config)
         else:
             evaluate(config)
+
+
+@contextmanager
+def _frozen_libraries() -> Iterator[None]:
+    """Import the libraries out of the garbage collector's sight. Scanning them takes an eighth of a short command."""
+    gc.disable()
+    try:
+        import_module("magna_scale.training.fit")
+        gc.freeze()
+    finally:
+        gc.enable()
+    try:
+        yield
+    finally:
+        gc.unfreeze()  # Triton would report frozen objects as leaks at exit
 
 
 class Unbreakable:

@@ -1,6 +1,7 @@
 """Callbacks that tests add to a run with ``--trainer.callbacks``, in this process or another."""
 
 import atexit
+import gc
 import os
 import resource
 import signal
@@ -99,6 +100,18 @@ class TimeUp(Callback):
 
     def on_train_batch_end(self, trainer, *_):
         trainer.should_stop = trainer.global_step == self.step
+
+
+class Collector(Callback):
+    """Reports the garbage collector's state in the run, and at exit."""
+
+    def on_train_start(self, trainer, module):
+        self.report("in the run")
+        atexit.register(self.report, "at exit")
+
+    @staticmethod
+    def report(when):
+        print(f"{when}: collecting {gc.isenabled()}, frozen {gc.get_freeze_count() > 10_000}")
 
 
 class GlooThreads(Callback):

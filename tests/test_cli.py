@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from commands import QUIET, SMALL, checkpoint, child_environment, metrics, predictions, read_json, run, spawn
+from commands import QUIET, SMALL, checkpoint, child_environment, hook, metrics, predictions, read_json, run, spawn
 from ogb_files import write_ogb
 
 from magna_scale import GraphDataModule
@@ -326,6 +326,13 @@ def test_default_commands_show_progress_and_no_warning():
         output += spawn(f"{command} --ckpt_path {run_dir}/checkpoints/best.ckpt")
     assert not re.search(r"warn|Tip|\.py:\d+", output, re.IGNORECASE), output
     assert read_json(run_dir / "test.json")["accuracy"] > 0.95
+
+
+@pytest.mark.slow
+def test_a_command_collects_its_own_garbage_without_scanning_the_libraries():
+    output = spawn(f"fit {SMALL} --trainer.max_epochs 1 {hook('Collector')}")
+    assert "in the run: collecting True, frozen True" in output
+    assert "at exit: collecting True, frozen False" in output
 
 
 @pytest.mark.slow
