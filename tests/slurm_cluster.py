@@ -11,6 +11,8 @@ import socket
 import subprocess
 import time
 
+from commands import TIMEOUT
+
 NODES = ("alpha", "beta")
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "ip")
 UNSHARE = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
@@ -24,7 +26,7 @@ def why_unavailable():
     return None
 
 
-def wait_for(condition, seconds=240):
+def wait_for(condition, seconds=TIMEOUT):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"

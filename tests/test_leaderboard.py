@@ -9,7 +9,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from commands import QUIET, SMALL, assert_same_run, checkpoint, child_environment, hook, predictions, read_json, run
+from commands import (
+    QUIET,
+    SMALL,
+    TIMEOUT,
+    assert_same_run,
+    checkpoint,
+    child_environment,
+    hook,
+    predictions,
+    read_json,
+    run,
+)
 from ogb_files import write_ogb
 from slurm_cluster import wait_for
 
@@ -197,6 +208,6 @@ def test_a_signal_reaches_the_seed_and_the_same_command_finishes_on_two_ranks():
         process.send_signal(signal.SIGTERM)
     assert process.returncode == 143
     assert checkpoint("my runs/seed-0")["global_step"] == 2
-    subprocess.run([*command, "--trainer.devices=2"], env=child_environment(), check=True, timeout=240)
+    subprocess.run([*command, "--trainer.devices=2"], env=child_environment(), check=True, timeout=TIMEOUT)
     report = read_json("my runs/report.json")
     assert (report["ranks"], report["ogb_version"], report["test"]["std"]) == (2, None, None)
