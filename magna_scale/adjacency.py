@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from magna_scale import csr
@@ -39,6 +40,8 @@ class Adjacency:
     edge_id: Tensor | None  # [E] int64, each edge's column in ``edge_index``; None if nobody needs it
     # Edge types that are known to be below a limit. Checking them again on a GPU would mean waiting for it.
     checked_types: tuple[Tensor, int] | None = None
+    # How many edges are self-loops, if known. Counting them on a GPU would mean waiting too.
+    num_loops: int | None = None
 
     @opaque
     @torch.inference_mode(False)  # what is built during evaluation may be reused for training
@@ -81,8 +84,7 @@ class Adjacency:
     def _moved(self, move: Callable[[Tensor], Tensor]) -> Adjacency:
         edge_id = None if self.edge_id is None else move(self.edge_id)
         moved = Adjacency._from_csr(move(self.rowptr), move(self.col), edge_id)
-        if self._looped is not None:  # unlike the rest, a GPU cannot derive it without reporting its size
-            moved._looped = self._looped._moved(move)
+        moved.num_loops = csr.count_loops(self.rowptr.numpy(), self.col.numpy()) if self.col.is_cpu else self.num_loops
         return moved
 
     @torch.inference_mode(False)
@@ -189,13 +191,20 @@ def _targets_on_device(rowptr: Tensor, num_edges: int) -> Tensor:
 
 
 def _looped_on_device(graph: Adjacency) -> Adjacency:
-    proper = (graph.col != graph.targets()).nonzero()[:, 0]
-    nodes = torch.arange(graph.num_nodes, dtype=torch.int32, device=graph.col.device)
-    rowptr, order = _sort_on_device(torch.cat([graph.targets()[proper], nodes]), graph.num_nodes)
-    edge_id = None
-    if graph.edge_id is not None:
-        edge_id = torch.cat([graph.edge_id[proper], nodes.long() + graph.num_edges])[order]
-    return Adjacency._from_csr(rowptr, torch.cat([graph.col[proper], nodes])[order], edge_id)
+    """Each edge moves up by the old loops before it, and down by the new ones. An old loop lands on the new one."""
+    target = graph.targets().long()
+    proper, nodes = graph.col != target, torch.arange(graph.num_nodes + 1, device=target.device)
+    before = F.pad(proper.cumsum(0), (1, 0))  # the proper edges before each
+    rowptr = before[graph.rowptr] + nodes
+    loops, nodes = rowptr[1:] - 1, nodes[:-1]
+    places = torch.where(proper, before[:-1] + target, loops[target])
+    size = int(rowptr[-1]) if graph.num_loops is None else graph.num_edges - graph.num_loops + graph.num_nodes
+
+    def spread(of_edges: Tensor, of_loops: Tensor) -> Tensor:
+        return of_edges.new_empty(size).scatter_(0, places, of_edges).scatter_(0, loops, of_loops)
+
+    edge_id = None if graph.edge_id is None else spread(graph.edge_id, nodes + graph.num_edges)
+    return Adjacency._from_csr(rowptr, spread(graph.col, nodes.int()), edge_id)
 
 
 def _looped_on_cpu(graph: Adjacency) -> Adjacency:

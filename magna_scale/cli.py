@@ -52,6 +52,7 @@ def _run(command: str, args: list[str]) -> None:
             stack.enter_context(_frozen_libraries())
         from magna_scale.leaderboard.command import leaderboard
         from magna_scale.training.config import Config
+        from magna_scale.training.cuda import tf32_products
         from magna_scale.training.evaluate import evaluate
         from magna_scale.training.fit import fit
         from magna_scale.training.prepare import prepare
@@ -60,6 +61,7 @@ def _run(command: str, args: list[str]) -> None:
             logging.getLogger(name).setLevel(logging.WARNING)
         logging.getLogger("pytorch_lightning.profilers").setLevel(logging.INFO)  # a report that was asked for
         config = Config(command, args)
+        stack.enter_context(tf32_products(config.config.tf32))
         if command == "prepare":
             prepare(config)
         elif command == "fit":

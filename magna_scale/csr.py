@@ -50,6 +50,15 @@ def fill_targets(rowptr: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel()
+def count_loops(rowptr: np.ndarray, col: np.ndarray) -> int:
+    count = 0
+    for node in range(len(rowptr) - 1):
+        for edge in range(np.uint64(rowptr[node]), np.uint64(rowptr[node + 1])):
+            count += col[edge] == node
+    return count
+
+
+@kernel()
 def replace_loops(
     rowptr: np.ndarray,
     col: np.ndarray,

@@ -78,6 +78,9 @@ TRAINING_KEYS = [
     ),
     Key("early_stopping.min_delta", float, 0.0, "The gain in that score that counts as better."),
     Key("checkpoint_minutes", float, 10.0, "Write last.ckpt this often, as well as between epochs."),
+    Key(
+        "tf32", bool, False, "Let GPUs from the A100 on multiply float32 matrices in TF32: faster, with 10-bit inputs."
+    ),
 ]
 
 _NORMS = "With degrees D, DAD is D^-1/2 A D^-1/2, DA is D^-1 A, and AD is A D^-1."

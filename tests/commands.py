@@ -49,7 +49,7 @@ def hook(name, /, **arguments):
 
 
 def checkpoint(run_dir, name="last"):
-    return torch.load(Path(run_dir, "checkpoints", f"{name}.ckpt"), weights_only=True)
+    return torch.load(Path(run_dir, "checkpoints", f"{name}.ckpt"), "cpu", weights_only=True)
 
 
 def read_json(path):

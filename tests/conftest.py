@@ -40,6 +40,14 @@ def loopback_only(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def one_rank_in_this_process(monkeypatch):
+    """Lightning starts further ranks by running the process's command again, which here is pytest."""
+    launcher = "pytorch_lightning.strategies.launchers.subprocess_script._SubprocessScriptLauncher"
+    remedy = "pass --trainer.devices 1, or run it with commands.spawn or forks.fork"
+    monkeypatch.setattr(f"{launcher}._call_children_scripts", lambda _: pytest.fail(f"several ranks: {remedy}"))
+
+
+@pytest.fixture(autouse=True)
 def clean_start(tmp_path, monkeypatch):
     """Each test has a fixed seed and an empty working directory, and leaves no variable behind."""
     monkeypatch.chdir(tmp_path)

@@ -10,6 +10,7 @@ import shlex
 import socket
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -28,12 +29,18 @@ def free_port():
 
 def fork(command, status=0, ranks=1):
     """Each rank has one thread, and must end with ``status``. Returns what they printed."""
-    arguments, port = [*shlex.split(command), f"--trainer.devices={ranks}"], free_port()
+    return fork_call(partial(main, [*shlex.split(command), f"--trainer.devices={ranks}"]), status, ranks)
+
+
+def fork_call(function, status=0, ranks=1, **variables):
+    """The same for any function that can be pickled. It returns the exit status, or None for 0."""
+    port = free_port()
     with tempfile.NamedTemporaryFile() as log:
         processes = []
         for rank in range(ranks):
             place = {"LOCAL_RANK": str(rank), "MASTER_PORT": str(port)} if ranks > 1 else {}
-            processes.append(SERVER.Process(target=_rank, args=(arguments, child_environment() | place, log.name)))
+            environment = child_environment() | place | variables
+            processes.append(SERVER.Process(target=_rank, args=(function, environment, log.name)))
             processes[-1].start()
         try:
             for process in processes:
@@ -45,11 +52,11 @@ def fork(command, status=0, ranks=1):
         return Path(log.name).read_text()
 
 
-def _rank(arguments, environment, log):
+def _rank(function, environment, log):
     os.environ.clear()
     os.environ.update(environment)
     torch.set_num_threads(1)
     with Path(log).open("a") as file:
         for descriptor in (1, 2):
             os.dup2(file.fileno(), descriptor)
-    sys.exit(main(arguments))
+    sys.exit(function())

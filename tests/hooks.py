@@ -2,10 +2,12 @@
 
 import atexit
 import gc
+import json
 import os
 import resource
 import signal
 import time
+from collections import Counter
 from pathlib import Path
 
 import torch
@@ -90,6 +92,23 @@ class ForbidWaiting(Callback):
 
     def on_exception(self, *_):
         torch.cuda.set_sync_debug_mode("default")
+
+
+class CountEvents(Callback):
+    """On pretend GPUs, saves what happened between the starts of each two steps in ``events{rank}.json``."""
+
+    def __init__(self):
+        self.steps = []
+
+    def on_train_batch_start(self, trainer, *_):
+        from pretend_gpus import LOG
+
+        entries = LOG[:]
+        del LOG[: len(entries)]
+        self.steps.append(Counter(f"{kind} {name}" for kind, name, _ in entries if kind != "upload"))
+
+    def on_train_end(self, trainer, module):
+        Path(f"events{trainer.global_rank}.json").write_text(json.dumps(self.steps[1:]))
 
 
 class TimeUp(Callback):

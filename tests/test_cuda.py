@@ -1,4 +1,4 @@
-"""What only a GPU can show."""
+"""What only a real GPU can show. test_gpu_commands.py has what pretend ones can."""
 
 import numpy as np
 import pytest
@@ -49,23 +49,6 @@ def test_a_training_step_never_waits_for_the_gpu(precision, resident):
     flags = f"--trainer.precision {precision} --data.features_on_gpu {resident} --data.direction_as_relation true"
     run(f"{FIT} {flags} --model.network.top_k 5 {hook('ForbidWaiting')}")
     assert len(metrics("run")) == 3
-
-
-@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
-def test_a_gpu_run_learns_and_its_checkpoint_scores_alike_on_the_cpu(precision):
-    run(f"fit --trainer.devices 1 --trainer.precision {precision} --trainer.default_root_dir run")
-    for device in ("cuda", "cpu"):
-        run(f"test --ckpt_path run/checkpoints/best.ckpt --trainer.accelerator {device} --out {device}")
-    accuracy = read_json("cuda/test.json")["accuracy"]
-    assert accuracy > 0.95
-    assert read_json("cpu/test.json")["accuracy"] == pytest.approx(accuracy, abs=0.002)
-
-
-def test_a_resumed_run_with_streamed_features_ends_as_the_unbroken_one():
-    run(f"{FIT} --data.features_on_gpu true --trainer.default_root_dir unbroken")
-    run(f"{FIT} --data.features_on_gpu false {hook('Signal', name='SIGTERM', step=8)}", 143)
-    run(f"{FIT} --data.features_on_gpu false")
-    assert_same_run("run", "unbroken")
 
 
 def test_exact_inference_keeps_to_its_budget():

@@ -10,12 +10,11 @@ from pathlib import Path
 import pytest
 import torch
 from commands import QUIET, SMALL, assert_same_run, checkpoint, hook, metrics, predictions, read_json, run, spawn
-from forks import fork, free_port
+from forks import fork, fork_call, free_port
 from ogb_files import write_ogb
 
 from magna_scale import ClusterSampler, GraphDataModule, NodeClassifier
-from magna_scale.errors import InputError
-from magna_scale.training.allocation import fit_to_allocation
+from magna_scale.cli import main
 
 # Seven batches an epoch: four steps, the last with a padded rank.
 FIT = f"fit {SMALL} --data.sampler.batch_size 450 --trainer.default_root_dir run"
@@ -129,41 +128,9 @@ def test_the_number_of_ranks_may_change_mid_epoch():
     assert batches == [step["nodes"] for step in whole[9:]]
 
 
-def srun(tasks, nodes, layout):
-    step = {"NUM_TASKS": tasks, "NUM_NODES": nodes, "TASKS_PER_NODE": layout}
-    return {"SLURM_JOB_ID": 1, "SLURM_NTASKS": tasks, **{f"SLURM_STEP_{key}": value for key, value in step.items()}}
-
-
-def allocate(monkeypatch, environment, gpus=0, **trainer):
-    for name, value in environment.items():
-        monkeypatch.setenv(name, str(value))
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    trainer = {"accelerator": "auto", "devices": "auto", "num_nodes": 1, **trainer}
-    return trainer, fit_to_allocation(trainer, training=True)
-
-
-@pytest.mark.filterwarnings("ignore:The `srun` command")
-def test_devices_and_nodes_follow_the_allocation(monkeypatch):
-    trainer, environment = allocate(monkeypatch, {**srun(8, 2, "4(x2)"), "SLURM_NTASKS_PER_NODE": 4}, gpus=4)
-    assert (trainer["devices"], trainer["num_nodes"], environment.auto_requeue) == (4, 2, False)
-
-
-@pytest.mark.parametrize(
-    ("environment", "options", "message"),
-    [
-        (srun(4, 2, "2(x2)"), {"devices": 4}, "srun started 2 processes on each of 2 nodes"),
-        (srun(4, 2, "2(x2)"), {"num_nodes": 3}, "trainer.num_nodes is 3"),
-        (srun(4, 2, "3,1"), {}, "unequal numbers of tasks"),
-        (srun(4, 2, "2(x2)"), {"gpus": 4}, "runs 2 tasks, and each sees 4 GPUs"),
-        (srun(4, 2, "2(x2)"), {"gpus": 1}, "leave out --gpus-per-task"),
-        (srun(2, 2, "1(x2)") | {"SLURM_GPUS_ON_NODE": 1}, {}, "SLURM gave this job GPUs"),
-        ({"SLURM_JOB_ID": 1, "SLURM_JOB_GPUS": 0}, {}, "SLURM gave this job GPUs"),
-        ({"SLURM_JOB_ID": 1, "SLURM_NTASKS": 4}, {}, "Put srun before the command"),
-        ({}, {"num_nodes": 2}, "srun or torchrun"),
-        ({"TORCHELASTIC_RUN_ID": "x", "WORLD_SIZE": 4, "LOCAL_WORLD_SIZE": 4}, {"devices": 2}, "torchrun started 4"),
-    ],
-)
-def test_a_mismatch_with_the_allocation_is_refused(monkeypatch, environment, options, message):
-    with pytest.raises(InputError, match=message):
-        allocate(monkeypatch, environment, **options)
+@pytest.mark.slow
+def test_ranks_that_cannot_connect_name_the_variable_that_helps():
+    command = partial(main, [*FIT.split(), "--trainer.devices=2"])
+    output = fork_call(command, status=2, ranks=2, GLOO_SOCKET_IFNAME="absent0")
+    assert output.count("set GLOO_SOCKET_IFNAME to a network interface") == 2
+    assert "Traceback" not in output

@@ -5,8 +5,8 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import nullcontext
-from types import SimpleNamespace
+import sysconfig
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -14,13 +14,14 @@ import torch
 from allocation import peak_bytes
 from backends import INTERPRETED, attention_diffusion, needs_triton
 from commands import REPOSITORY
+from forks import fork_call
 from graphs import KINDS, awkward_graph
-from pytorch_lightning import Trainer
+from pretend_gpus import pretend_gpus
 from test_ops import assert_matches_dense, inputs, with_gradients
 from torch.testing import assert_close
 
 import magna_scale
-from magna_scale import MAGNA, Adjacency, GraphDataModule, NeighborSampler, NodeClassifier
+from magna_scale import MAGNA, Adjacency, GraphDataModule, NeighborSampler
 from magna_scale import adjacency as sorting
 from magna_scale.errors import InputError
 from magna_scale.inference.budget import Sizes, holding_bytes, rows_fit_on_gpu, working_bytes
@@ -29,7 +30,6 @@ from magna_scale.ops import attention, backends, reference
 from magna_scale.sampling.loader import BatchLoader
 
 pytestmark = [needs_triton, pytest.mark.triton]
-META = torch.device("meta")
 
 
 @pytest.fixture
@@ -92,63 +92,23 @@ def test_a_device_sorts_as_the_cpu_does(kind):
     graph = Adjacency(*awkward_graph(kind))
     assert_close(sorting._sort_on_device(graph.col, graph.num_nodes), sorting.sort_by(graph.col, graph.num_nodes))
     assert_close(sorting._targets_on_device(graph.rowptr, graph.num_edges), graph.targets())
-    ours, theirs = sorting._looped_on_device(graph), graph.with_self_loops()
-    assert_close((ours.rowptr, ours.col, ours.edge_id), (theirs.rowptr, theirs.col, theirs.edge_id))
+    theirs = graph.with_self_loops()
+    for ours in map(sorting._looped_on_device, (graph, graph._moved(torch.clone))):  # only the copy knows its loops
+        assert_close((ours.rowptr, ours.col, ours.edge_id), (theirs.rowptr, theirs.col, theirs.edge_id))
 
 
-@pytest.fixture
-def streams(monkeypatch):
-    """Stand-ins for CUDA's streams and pinned memory, which note what they are asked."""
-    seen = SimpleNamespace(events=[], awaited=[], pinned=[], recorded=[])
-
-    def record_event():
-        seen.events.append(object())
-        return seen.events[-1]
-
-    monkeypatch.setattr(torch.cuda, "Stream", lambda _: SimpleNamespace(record_event=record_event))
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(wait_event=seen.awaited.append))
-    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
-    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: seen.pinned.append(self) or self.clone())
-    monkeypatch.setattr(torch.Tensor, "record_stream", lambda self, _: seen.recorded.append(self))
-    return seen
-
-
-def demo_loader(device, resident):
-    graph = GraphDataModule(standardize=True, direction_as_relation=True).graph
-    if resident:
-        graph.keep_features_on(device)
-    return BatchLoader(graph, NeighborSampler([2], 1000), graph.store.splits["train"], seed=0, device=device)
-
-
-@pytest.mark.parametrize("resident", [True, False])
-def test_uploaded_batches_are_the_cpus_and_are_awaited(streams, resident):
-    for sent, plain in zip(demo_loader(torch.device("cpu"), resident), demo_loader(None, False), strict=True):
-        assert set(sent.keys()) == set(plain.keys())
-        for key in ("x", "y", "edge_index", "edge_type", "n_id", "batch_size", "seed"):
-            assert_close(sent[key], plain[key], rtol=0, atol=0)
-    assert streams.awaited == streams.events != []
-    assert len(streams.recorded) == len(streams.pinned)
-    assert any(tensor.is_floating_point() for tensor in streams.pinned) != resident
-
-
-@pytest.mark.filterwarnings("ignore:GPU available")
-@pytest.mark.parametrize("resident", [True, False])
-def test_a_training_step_reads_nothing_back_from_the_device(launches, streams, resident):
-    """Meta tensors hold no values, so whatever would wait for a GPU's raises an error here."""
-    network = MAGNA(16, 16, 2, 5, num_relations=3, top_k=4, dropout=0.1, edge_dropout=0.1)
-    model = NodeClassifier(network).to(META)
-    model.trainer = Trainer(accelerator="cpu", logger=False, enable_checkpointing=False)
-    optimizer = model.configure_optimizers()
-    model.on_train_start()
-    for index, batch in enumerate(demo_loader(META, resident)):
-        model.training_step(batch.to(META), index).backward()
-        optimizer.step()
-        model.on_train_batch_end(None, batch, index)
+def test_the_triton_backends_host_code_keeps_to_the_device_and_never_waits(launches):
+    """Commands on pretend GPUs take the reference backend, so this is where the code around the kernels runs."""
+    graph = GraphDataModule(direction_as_relation=True).graph
+    with pretend_gpus(2) as log:
+        gpu = torch.device("cuda", 1)
+        network = MAGNA(16, 16, 2, 5, num_relations=3, top_k=4, dropout=0.1, edge_dropout=0.1).to(gpu)
+        log.clear()
+        for batch in BatchLoader(graph, NeighborSampler([2], 2000), graph.store.splits["train"], seed=0, device=gpu):
+            network(batch.x, batch.adjacency, batch.edge_type).sum().backward()
+        assert {entry.kind for entry in log} == {"upload"}
+        assert {parameter.grad.device for parameter in network.parameters()} == {gpu}
     assert len(set(launches)) == 5
-    assert all(parameter.grad is not None for parameter in model.parameters())
-    with pytest.raises(RuntimeError, match="meta"):
-        model.on_train_epoch_end()  # the one place that does read
 
 
 @pytest.mark.parametrize("options", [{}, {"heads": 1}, {"top_k": 3}, {"num_relations": 3, "expansion": 4}])
@@ -159,7 +119,7 @@ def test_the_budgets_estimate_bounds_what_exact_inference_allocates(launches, op
     assert peak < working_bytes(network, sizes) + holding_bytes(network, sizes) < 2 * peak
 
 
-def test_products_fits_the_default_budget_and_streams_under_a_smaller_one():
+def test_products_fits_in_ten_gigabytes_and_streams_in_four():
     nodes = 2_449_029
     network, sizes = MAGNA(100, 256, 3, 47), Sizes(nodes, 123_718_280, nodes, nodes, 4096)
     assert rows_fit_on_gpu(network, sizes, 10e9)
@@ -191,6 +151,38 @@ def test_auto_picks_triton_or_says_once_why_not(monkeypatch, caplog, device, cap
                 backends.choose("triton", torch.device(device), dtype)
     finally:
         backends.choose.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("lacking", "message"),
+    [("compiler", "needs a C compiler"), ("named compiler", "needs a C compiler"), ("headers", "needs Python.h")],
+)
+def test_without_build_tools_auto_says_so_and_takes_the_reference(monkeypatch, caplog, tmp_path, lacking, message):
+    if lacking == "compiler":
+        monkeypatch.delenv("CC", raising=False)
+        monkeypatch.setenv("PATH", str(tmp_path))
+    elif lacking == "named compiler":
+        monkeypatch.setenv("CC", str(tmp_path / "cc"))
+    else:
+        monkeypatch.setattr(sysconfig, "get_paths", lambda *_, **__: {"include": str(tmp_path)})
+    with pretend_gpus(), monkeypatch.context() as patch:
+        patch.setattr(backends, "import_module", import_module)
+        assert backends.choose("auto", torch.device("cuda", 0), torch.float32) is reference
+    assert [message in line for line in caplog.messages] == [True]
+
+
+def launch_without_a_driver():
+    with pretend_gpus():
+        backends.import_module = import_module
+        with pytest.raises(InputError, match="Triton failed at its first kernel"):
+            backends.choose("triton", torch.device("cuda", 0), torch.float32)
+        assert backends.choose("auto", torch.device("cuda", 0), torch.float32) is reference
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not INTERPRETED, reason="needs a machine on which Triton finds no driver")
+def test_whatever_else_stops_triton_shows_before_the_first_step():
+    assert "Using the slower reference backend" in fork_call(launch_without_a_driver, TRITON_INTERPRET="0")
 
 
 @pytest.mark.slow

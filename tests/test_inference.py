@@ -1,3 +1,5 @@
+import os
+import resource
 import shutil
 from types import SimpleNamespace
 
@@ -14,6 +16,7 @@ from magna_scale import MAGNA, GraphDataModule
 from magna_scale.errors import InputError
 from magna_scale.inference.budget import Budget, Sizes, default_host_bytes, host_working_bytes, room_for_rows
 from magna_scale.inference.exact import exact_logits
+from magna_scale.inference.scratch import Room
 
 
 class Doubled(MAGNA):
@@ -85,6 +88,21 @@ def test_rows_go_to_scratch_files_to_keep_the_budget(tmp_path, options, renumber
     assert list((tmp_path / "scratch").iterdir()) == []
     with pytest.raises(InputError, match=r"needs .* data.memory_gb is"):
         work(least - 1)
+
+
+@pytest.mark.parametrize("preallocates", [True, False], ids=["linux", "macos"])
+def test_a_scratch_file_takes_its_space_at_once(tmp_path, monkeypatch, preallocates):
+    if not preallocates:
+        monkeypatch.delattr(os, "posix_fallocate", raising=False)
+    room = Room(torch.float32, torch.device("cpu"), tmp_path)
+    assert room.empty(2**22 + 5).fill_(1).sum() == 2**22 + 5
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.raises(InputError, match=r"Set data\.scratch_dir"):
+            room.empty(2**20)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_products_fits_ten_gigabytes_and_ranks_share_the_budget(monkeypatch, tmp_path):

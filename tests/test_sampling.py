@@ -1,4 +1,6 @@
+import copy
 import itertools
+import pickle
 import threading
 from collections import Counter
 
@@ -7,11 +9,14 @@ import pytest
 import torch
 from ogb_files import NODES, write_ogb
 from scipy.stats import chisquare
+from torch_geometric.data import Batch, Data
+from torch_geometric.transforms import AddSelfLoops
 
-from magna_scale import MAGNA, ClusterSampler, FullGraphSampler, GraphDataModule, NeighborSampler
+from magna_scale import MAGNA, Adjacency, ClusterSampler, FullGraphSampler, GraphDataModule, NeighborSampler
 from magna_scale.data.source import RawGraph
 from magna_scale.data.store import Store, write_store
-from magna_scale.sampling.loader import BatchLoader, prefetch
+from magna_scale.sampling.loader import BatchLoader
+from magna_scale.sampling.prefetch import prefetch
 
 SAMPLERS = {
     "induced": NeighborSampler([3, 2], 16),
@@ -106,6 +111,56 @@ def test_the_loaders_state_counts_batches_consumed_and_not_prefetched(graph, con
     resumed.set_epoch(2 + (consumed == 4))
     expected = contents(loader(graph, sampler, 3)) if consumed == 4 else contents(loader(graph, sampler, 2))[1:]
     assert contents(early) == expected
+
+
+@every_sampler
+@pytest.mark.parametrize("world_size", [1, 4])
+def test_working_ahead_into_later_epochs_changes_no_batch(graph, sampler, world_size):
+    share = {"rank": world_size - 1, "world_size": world_size}
+    batches = loader(graph, sampler, num_workers=3, num_epochs=9, **share)
+    for epoch in (0, 1, 2, 2, 7, 8):
+        batches.set_epoch(epoch)
+        assert contents(batches) == contents(loader(graph, sampler, epoch, **share))
+        next(iter(batches))  # an abandoned pass
+    assert contents(pickle.loads(pickle.dumps(batches))) == contents(batches)
+
+
+def test_each_batch_is_drawn_once_and_the_next_epochs_are_under_way(graph, monkeypatch):
+    drawn, start = [], BatchLoader._start
+    monkeypatch.setattr(BatchLoader, "_start", lambda self, key: drawn.append(key) or start(self, key))
+    batches = loader(graph, NeighborSampler([2], 60), num_workers=2, num_epochs=4)  # one step an epoch
+    for epoch in range(4):
+        batches.set_epoch(epoch)
+        next(iter(batches))  # Lightning does not run the iterator to its end
+        for future in batches._ahead.batches.values():
+            future.result()
+        assert sorted(drawn) == [(each, 0) for each in range(min(epoch + 3, 4))]
+
+
+READERS = {
+    "attribute": lambda batch: batch.edge_index,
+    "key": lambda batch: batch["edge_index"],
+    "get": lambda batch: batch.get("edge_index"),
+    "items": lambda batch: dict(iter(batch))["edge_index"],
+    "dict": lambda batch: Data(**batch.to_dict()).edge_index,
+    "copy": lambda batch: copy.copy(batch).edge_index,
+    "clone": lambda batch: batch.clone().edge_index,
+    "pickle": lambda batch: pickle.loads(pickle.dumps(batch)).edge_index,
+    "move": lambda batch: batch.to("cpu").edge_index,
+    "transform": lambda batch: AddSelfLoops()(batch).edge_index[:, : -len(batch.x)],
+    "collate": lambda batch: Batch.from_data_list([batch]).edge_index,
+}
+
+
+@pytest.mark.parametrize("read", READERS.values(), ids=READERS)
+def test_edge_index_is_built_for_whoever_reads_it(graph, monkeypatch, read):
+    built, build = [], Adjacency.edge_index
+    monkeypatch.setattr(Adjacency, "edge_index", lambda self: built.append(self) or build(self))
+    batch = next(iter(loader(graph, SAMPLERS["induced"]))).to(torch.device("cpu"))
+    assert "edge_index" in batch
+    assert not built
+    assert torch.equal(read(batch), build(batch.adjacency))
+    assert batch.num_edges == batch.adjacency.num_edges
 
 
 def test_fan_outs_hold_hop_by_hop(graph):

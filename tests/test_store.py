@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from commands import SMALL, run
 from ogb_files import NODES, edit_text, write_ogb, write_table
 
 from magna_scale import GraphDataModule
@@ -187,6 +188,16 @@ def test_metis_gets_a_symmetric_graph_without_loops(tmp_path, symmetrize):
     pairs = list(zip(np.repeat(np.arange(NODES), np.diff(rowptr)), col, strict=True))
     assert sorted(pairs) == sorted({pair for s, t in tables["edge"] for pair in [(s, t), (t, s)] if s != t})
     assert set(metis_parts(store, 4)) == {0, 1, 2, 3}
+
+
+def test_without_pymetis_all_else_works_and_so_do_parts_made_elsewhere(monkeypatch, capsys):
+    fit = f"fit {SMALL} --trainer.max_epochs 1 --data.sampler ClusterSampler"
+    run("prepare --data.sampler ClusterSampler --data.sampler.num_parts 20")
+    monkeypatch.setitem(sys.modules, "pymetis", None)
+    run(fit, status=2)
+    assert "METIS parts need pymetis" in capsys.readouterr().err
+    run(f"{fit} --data.sampler.partitioner random")
+    run(f"{fit} --data.sampler.num_parts 20")
 
 
 def test_partitions_are_cached_by_graph_and_count(tmp_path):

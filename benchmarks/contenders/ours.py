@@ -25,7 +25,7 @@ from magna_scale import MAGNA, Adjacency, ClusterSampler, NeighborSampler, atten
 from magna_scale.data.graph import Graph
 from magna_scale.data.store import Store
 from magna_scale.inference.exact import exact_logits
-from magna_scale.sampling.batch import Courier
+from magna_scale.sampling.batch import BatchBuilder
 from magna_scale.sampling.drawing import random_state
 from magna_scale.sampling.subgraph import Subgraph
 
@@ -59,12 +59,12 @@ def clusters(job: Job, for_training: bool = False) -> Outcome:
     graph = Graph(Store(Path(job.store)))
     graph.store.features.sum()
     subgraph_of = ClusterSampler(job.num_parts).joiner(graph.store, graph.store.splits["train"], np.load(job.parts))
-    courier, state = Courier(graph, None), random_state((0, 0), 0)
+    builder, state = BatchBuilder(graph, None), random_state((0, 0), 0)
 
     def batch(chosen: list[int]) -> dict:
         subgraph = subgraph_of(chosen, state)
         if for_training:
-            return courier.deliver(courier.pack(subgraph))
+            return builder.finish(builder.start(subgraph))
         edge_index = Adjacency._from_csr(subgraph.rowptr, subgraph.col, None).edge_index()
         return {"x": graph.features(subgraph.n_id), "y": graph.store.labels[subgraph.n_id], "edge_index": edge_index}
 

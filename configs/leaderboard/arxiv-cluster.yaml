@@ -28,6 +28,7 @@ correct_and_smooth:
 optimizer:
   class_path: torch.optim.AdamW
   init_args: {lr: 0.002}
+tf32: true
 trainer:
   max_epochs: 300
   check_val_every_n_epoch: 5

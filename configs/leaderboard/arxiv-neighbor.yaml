@@ -28,5 +28,6 @@ correct_and_smooth:
 optimizer:
   class_path: torch.optim.AdamW
   init_args: {lr: 0.002}
+tf32: true
 trainer:
   max_epochs: 100

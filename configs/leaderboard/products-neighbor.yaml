@@ -27,6 +27,7 @@ correct_and_smooth:
 optimizer:
   class_path: torch.optim.AdamW
   init_args: {lr: 0.003}
+tf32: true
 trainer:
   max_epochs: 50
   check_val_every_n_epoch: 10

@@ -1,6 +1,8 @@
 """A store as a network sees it: features scaled, edges typed, all as tensors."""
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +19,8 @@ from magna_scale.memory import aligned_empty, prefetch
 
 CACHED_NODES = 200_000  # up to here a head's state about fits the last cache, so the order of the nodes hardly matters
 COMMUNITY_SIZE = 2048  # their rows of one head fit a core's own cache
+
+T = TypeVar("T")
 
 
 class Graph:
@@ -41,6 +45,7 @@ class Graph:
         self.num_relations = self.directions * max(store.num_edge_types, 1) if typed else None
         self.scaling = np.stack([store.feature_mean, store.feature_std]) if standardize else None
         self.resident: Tensor | None = None  # all features, scaled, on a GPU
+        self.kept_edges: dict[Hashable, Any] | None = None  # None keeps none
 
     def rescale(self, scaling: np.ndarray | None) -> None:
         if scaling is not None and scaling.shape != (2, self.store.num_features):
@@ -57,6 +62,26 @@ class Graph:
             for start in range(0, self.store.num_nodes, ROWS_PER_BLOCK):
                 rows = self.resident[start : start + ROWS_PER_BLOCK]
                 rows.copy_(self.features(np.arange(start, start + len(rows))))
+
+    def keep_edges(self) -> None:
+        """From now on, ``edges_for`` builds each form of the edges once."""
+        if self.kept_edges is None:
+            self.kept_edges = {}
+
+    def edges_for(self, use: Hashable, build: Callable[[], T]) -> T:
+        kept = {} if self.kept_edges is None else self.kept_edges
+        if use not in kept:
+            kept[use] = build()
+        return kept[use]
+
+    def release(self) -> None:
+        """Give up what is kept on a GPU."""
+        self.resident = self.kept_edges = None
+
+    def features_on(self, device: torch.device, nodes: np.ndarray) -> Tensor:
+        if self.resident is None or self.resident.device != device:
+            return self.features(nodes).to(device)
+        return self.resident.index_select(0, torch.from_numpy(nodes).to(device))
 
     def features(self, nodes: np.ndarray) -> Tensor:
         """[len(nodes), num_inputs] float32: the features and, with ``label_input``, a training node's one-hot label.

@@ -1,6 +1,7 @@
 """METIS partitions, cached beside the stores under the graph's fingerprint."""
 
 import logging
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,12 @@ def metis_parts(store: Store, num_parts: int) -> np.ndarray:
     """The part of each node, [N] int32."""
     path = partition_path(store, num_parts)
     if not path.exists():
+        if find_spec("pymetis") is None:
+            raise InputError(
+                "METIS parts need pymetis, which is not installed; it has no wheel for Linux on Arm. Build it with "
+                "`pip install pymetis`, run `magna-scale prepare` with this data.store_dir on a machine that has it, "
+                "or use NeighborSampler or data.sampler.partitioner random."
+            )
         with writing(path, STORE_REMEDY), one_builder(path):
             if not path.exists():
                 log.info("Partitioning %s into %d parts with METIS", store.title, num_parts)

@@ -28,11 +28,12 @@ class Scores(Metric):
             self.add_state(name, [], "cat")
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
+        """The logits may be on the host. What is kept goes to this rank's device, since NCCL takes nothing else."""
         self.num_classes = logits.size(1)
-        self.loss += F.cross_entropy(logits, labels, reduction="sum")
-        self.predicted.append(logits.argmax(1))
-        self.labels.append(labels)
-        self.margins.append(logits[:, -1] - logits[:, 0])
+        self.loss += F.cross_entropy(logits, labels, reduction="sum").to(self.device)
+        self.predicted.append(logits.argmax(1).to(self.device))
+        self.labels.append(labels.to(self.device))
+        self.margins.append((logits[:, -1] - logits[:, 0]).to(self.device))
 
     def compute(self) -> dict[str, float]:
         predicted, labels, margins = (dim_zero_cat(each).cpu() for each in (self.predicted, self.labels, self.margins))

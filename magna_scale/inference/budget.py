@@ -62,7 +62,7 @@ def rows_fit_on_gpu(network: MAGNA, sizes: Sizes, budget: float) -> bool:
     if working > budget:
         raise InputError(
             f"Exact evaluation needs {working / 1e9:.1f} GB on the GPU for the edges and one head, and "
-            f"data.gpu_memory_gb is {budget / 1e9:g}. Raise it, use more heads, or set data.evaluation to sampled."
+            f"data.gpu_memory_gb is {budget / 1e9:.3g}. Raise it, use more heads, or set data.evaluation to sampled."
         )
     return working + holding_bytes(network, sizes) * (1 + wide) <= budget
 

@@ -73,17 +73,17 @@ def exact_logits(
     share, like = RowShare(graph.store.num_nodes, chunk_size, rank, world_size), next(network.parameters())
     if not is_plain_magna(network):
         nodes = nodes[share.holds(nodes)]
-        x, edge_type = graph.features(np.arange(share.num_nodes)).to(like), graph.edge_type()
-        types = {} if edge_type is None else {"edge_type": edge_type.to(like.device)}
-        return nodes, network(x, graph.adjacency().edge_index().to(like.device), **types)[torch.from_numpy(nodes)]
+        x = graph.features_on(like.device, np.arange(share.num_nodes)).to(like.dtype)
+        edge_index, types = graph.edges_for(like.device, lambda: _plain_edges(graph, like.device))
+        return nodes, network(x, edge_index, **types)[torch.from_numpy(nodes)]
 
     room = choose_room(network, graph, len(nodes), chunk_size, budget, world_size)
     node_at, row_of = graph.locality
     blocks = [block for block in network.blocks if isinstance(block, MAGNABlock)]
-    # The edges are the same in every block.
-    attended, relation = blocks[0].conv.attended_edges(graph.adjacency(renumbered=True), graph.edge_type())
-    attended, relation = attended.to(like.device), None if relation is None else relation.to(like.device)
-    heads, width = blocks[0].conv.heads, network.hidden_channels
+    conv = blocks[0].conv  # the edges are the same in every block
+    use = like.device, conv.add_self_loops, conv.num_relations
+    attended, relation = graph.edges_for(use, lambda: _attended_edges(conv, graph, like.device))
+    heads, width = conv.heads, network.hidden_channels
     # For each head and row: C values, then the source score and the target score.
     x, packed = room.empty(share.size, width), room.empty(heads, share.size, width // heads + 2)
 
@@ -99,7 +99,7 @@ def exact_logits(
         assert block is not None
         for rows in chunks():
             if previous is None:
-                part = network.encoder(graph.features(node_at[share.first :][rows]).to(like))
+                part = network.encoder(graph.features_on(like.device, node_at[share.first :][rows]).to(like.dtype))
             else:
                 part = combined(previous, rows)
             x[rows].copy_(part)
@@ -130,6 +130,18 @@ def exact_logits(
 def is_plain_magna(network: nn.Module) -> TypeGuard[MAGNA]:
     """Any other network, and a subclass with its own ``forward``, gets plain tensors and one pass."""
     return type(network).forward is MAGNA.forward
+
+
+def _plain_edges(graph: Graph, device: torch.device) -> tuple[Tensor, dict[str, Tensor]]:
+    edge_type = graph.edge_type()
+    types = {} if edge_type is None else {"edge_type": edge_type.to(device)}
+    return graph.adjacency(typed=False).edge_index().to(device), types
+
+
+def _attended_edges(conv: MAGNAConv, graph: Graph, device: torch.device) -> tuple[Adjacency, Tensor | None]:
+    attended, relation = conv.attended_edges(graph.adjacency(renumbered=True), graph.edge_type())
+    attended.edge_id = None  # it has served to order the relations
+    return attended.to(device), None if relation is None else relation.to(device)
 
 
 def _unpack(packed: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import torch
@@ -27,6 +28,16 @@ def check_space(folder: Path, needed: int) -> None:
         )
 
 
+def _reserve(file: IO[bytes], size: int) -> None:
+    """Take the space now. A full disk would otherwise show as SIGBUS, when the mapped file is written."""
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, size)
+        return
+    for start in range(0, size, 2**24):  # on macOS
+        file.write(bytes(min(2**24, size - start)))
+    file.flush()
+
+
 class Room:
     """Makes tensors of one dtype on ``device``, or, given a ``folder``, in files there."""
 
@@ -41,7 +52,7 @@ class Room:
         if self.folder is None:
             return torch.from_numpy(aligned_empty([size], np.uint8)).view(self.dtype).view(shape)
         with writing(self.folder / "scratch", REMEDY), tempfile.TemporaryFile(dir=self.folder) as file:
-            os.posix_fallocate(file.fileno(), 0, size)  # or a full disk would show as SIGBUS
+            _reserve(file, size)
             self._maps.append(mmap.mmap(file.fileno(), size))
         return torch.frombuffer(self._maps[-1], dtype=self.dtype).view(shape)
 

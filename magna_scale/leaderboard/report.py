@@ -68,6 +68,7 @@ def _gather(runs: list[FinishedRun], external_data: str | None) -> dict[str, Any
     ]
     ranks, smoothing = statistics.mode(seed["ranks"] for seed in seeds), model["correct_and_smooth"]
     settings = {**first.hyperparameters, "correct_and_smooth": {"enabled": smoothing is not None, **(smoothing or {})}}
+    settings["tf32"] = statistics.mode(run.tf32 for run in runs)
     command = f"magna-scale leaderboard --config report.yaml --seeds {runs[-1].seed + 1} --out reproduced"
     declaration = f" --external_data={shlex.quote(' '.join(external_data.split()))}" if external_data else ""
     return {

@@ -51,6 +51,7 @@ class FinishedRun:
         try:
             self.seed: int = settings["seed_everything"]
             self.hyperparameters = hyperparameters(settings)
+            self.tf32: bool = settings.get("tf32", False)  # like the hardware, it changes only the rounding
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.directory.config} is not as `fit` wrote it; restore it.") from error
         self.monitor: str = self.hyperparameters["model"]["monitor"]

@@ -2,6 +2,9 @@
 
 import logging
 import os
+import shutil
+import subprocess
+import sysconfig
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,6 +12,7 @@ from types import ModuleType
 
 import torch
 
+from magna_scale.adjacency import Adjacency
 from magna_scale.errors import InputError
 from magna_scale.ops import cpu, reference
 
@@ -27,8 +31,13 @@ def choose(backend: str, device: torch.device, dtype: torch.dtype) -> ModuleType
     if backend == "numba":
         raise InputError(f"backend 'numba' needs CPU tensors, but these are on {device}; use 'auto'.")
     obstacle = _obstacle_to_triton(device, dtype)
+    if obstacle is None and backend == "auto":  # whoever names Triton may have filled its cache, and need no compiler
+        obstacle = _missing_build_tool()
     if obstacle is None:
-        return import_module("magna_scale.ops.gpu")
+        try:
+            return _started(import_module("magna_scale.ops.gpu"), device)
+        except Exception as error:  # Triton raises a different error for each thing that it lacks
+            obstacle = f"Triton failed at its first kernel ({' '.join(str(error).split())[:300]})"
     if backend == "triton":
         raise InputError(f"backend 'triton' cannot run: {obstacle}. Use 'auto' or 'reference'.")
     log.warning("Using the slower reference backend on %s: %s.", device, obstacle)
@@ -46,3 +55,25 @@ def _obstacle_to_triton(device: torch.device, dtype: torch.dtype) -> str | None:
     if dtype != torch.float32:
         return "the Triton kernels do not take float64"
     return None
+
+
+def _missing_build_tool() -> str | None:
+    """Triton builds C extensions as it goes, and many compute nodes lack what that takes."""
+    compiler = os.environ.get("CC") or shutil.which("gcc") or "clang"
+    command = [compiler, "-E", "-x", "c", f"-I{sysconfig.get_path('include', 'posix_prefix')}", "-"]
+    try:
+        failed = subprocess.run(command, input=b"#include <Python.h>", capture_output=True).returncode
+    except OSError:
+        return "Triton needs a C compiler; install or load gcc, or name one in the variable CC"
+    if failed:
+        return f"Triton needs Python.h, which {compiler} cannot read; install Python's headers, such as python3-dev"
+    return None
+
+
+def _started(kernels: ModuleType, device: torch.device) -> ModuleType:
+    """Take one hop on a graph of one node, so that what Triton lacks shows now."""
+    if os.environ.get("TRITON_INTERPRET") != "1":
+        loop = torch.arange(2, device=device), torch.zeros(1, dtype=torch.int32, device=device)
+        value = torch.ones(1, 1, 1, dtype=torch.float32, device=device)
+        kernels.diffuse(value, value[0], Adjacency._from_csr(*loop, None), 1, 0.0)
+    return kernels

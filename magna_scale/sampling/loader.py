@@ -2,18 +2,21 @@
 
 import copy
 import logging
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from itertools import count, takewhile
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from magna_scale.data.graph import Graph
 from magna_scale.ops.sparse import if_sparse
-from magna_scale.sampling.batch import Courier, Parcel, hide_labels
+from magna_scale.sampling.batch import BatchBuilder, PendingBatch, hide_labels
+from magna_scale.sampling.prefetch import prefetch
 from magna_scale.sampling.sampler import Sampler
+from magna_scale.sampling.subgraph import Subgraph
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -22,7 +25,17 @@ log = logging.getLogger(__name__)
 
 CUT = "data.sampler.max_edges cut at least"  # the edges of nodes that a cut left unreached are not counted
 
-T = TypeVar("T")
+
+class _WorkAhead:
+    """What the sampling threads carry from one epoch into the next. A copy of the loader starts without it."""
+
+    def __init__(self) -> None:
+        self.batches: dict[tuple[int, int], Future[tuple[PendingBatch, int]]] = {}  # by epoch and position
+        self.plans: dict[int, Callable[[int], Subgraph]] = {}  # by epoch
+        self.lock = threading.Lock()  # for the plans
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _WorkAhead, ()
 
 
 class BatchLoader:
@@ -30,6 +43,7 @@ class BatchLoader:
 
     Step s of rank r is the batch at position ``s × world_size + r``, whatever the number of threads. A
     rank with no batch left for the last step repeats one without its targets, so all take equally many.
+    The threads work on into the next epoch, as long as that is one of the first ``num_epochs``.
     """
 
     batch_sampler = None  # Lightning expects it of whatever has a ``sampler``
@@ -46,17 +60,19 @@ class BatchLoader:
         world_size: int = 1,
         device: torch.device | None = None,
         hidden_share: float | None = None,
+        num_epochs: float = 0,
     ) -> None:
         sampler.prepare(graph.store)
         self.graph, self.method, self.targets = graph, sampler, targets
         self.seed, self.num_workers, self.rank, self.world_size = seed, num_workers, rank, world_size
         self.hidden_share = hidden_share  # of the targets' input labels
-        self.num_batches = sampler.num_batches(targets)
-        self.courier = Courier(graph, device)
+        self.num_batches, self.num_epochs = sampler.num_batches(targets), num_epochs
+        self.builder = BatchBuilder(graph, device)
         self.epoch = 0
         self.position = 0  # how many of the epoch's batches all ranks have been handed
         self._resume_at = 0
         self._kept: dict[int, Data] = {}
+        self._ahead = _WorkAhead()
 
     @property
     def sampler(self) -> "BatchLoader":
@@ -84,11 +100,11 @@ class BatchLoader:
     def __iter__(self) -> Iterator["Data"]:
         # As a generator this reads the epoch at the first batch: Lightning may call iter before set_epoch.
         start, self._resume_at = self._resume_at, 0
-        steps = range(start, self.num_batches, self.world_size)
-        positions = [first + self.rank for first in steps]
-        for first, position, batch in zip(steps, positions, self._batches(positions), strict=True):
-            self.position = min(first + self.world_size, self.num_batches)
-            batch.seed = int(np.random.SeedSequence(self._key, spawn_key=[position, 1]).generate_state(1)[0])
+        positions = self._positions(start)
+        for position, batch in zip(positions, self._batches(positions), strict=True):
+            self.position = min(position - self.rank + self.world_size, self.num_batches)
+            seeds = np.random.SeedSequence((self.seed, self.epoch), spawn_key=[position, 1])
+            batch.seed = int(seeds.generate_state(1)[0])
             batch.padding = position >= self.num_batches
             if self.hidden_share is not None:
                 if self.method.constant:
@@ -96,9 +112,8 @@ class BatchLoader:
                 hide_labels(batch, self.hidden_share, self.graph.store.num_features)
             yield batch
 
-    @property
-    def _key(self) -> tuple[int, int]:
-        return self.seed, self.epoch
+    def _positions(self, start: int) -> list[int]:
+        return [first + self.rank for first in range(start, self.num_batches, self.world_size)]
 
     def _batches(self, positions: list[int]) -> Iterator["Data"]:
         if not self.method.constant:
@@ -111,38 +126,31 @@ class BatchLoader:
         return (copy.copy(self._kept[position]) for position in positions)
 
     def _draw(self, positions: list[int]) -> Iterator["Data"]:
-        subgraph_at = self.method.epoch(self.graph.store, self.targets, self._key)
-
-        def pack(position: int) -> tuple[Parcel, int, int]:
-            subgraph = subgraph_at(position % self.num_batches)
-            if position >= self.num_batches:
-                subgraph = subgraph._replace(num_targets=0, cut=0)
-            return self.courier.pack(subgraph), len(subgraph.col), subgraph.cut
-
+        ahead = self._ahead
+        for epoch in [*ahead.plans]:
+            if epoch < self.epoch:
+                del ahead.plans[epoch]
+        later = takewhile(lambda epoch: epoch < self.num_epochs and not self.method.constant, count(self.epoch + 1))
+        upcoming = ((epoch, position) for epoch in later for position in self._positions(0))
+        keys = [(self.epoch, position) for position in positions]
         cuts = []
-        for position, (parcel, kept, cut) in zip(positions, prefetch(pack, positions, self.num_workers), strict=True):
+        started = prefetch(self._start, keys, self.num_workers, upcoming, ahead.batches)
+        for position, (pending, cut) in zip(positions, started, strict=True):
             cuts += [cut] * (cut > 0)
             if cut and len(cuts) == 1:
-                log.warning(f"{CUT} {cut:,} edges from batch {position}, which keeps {kept:,}.")
+                log.warning(f"{CUT} {cut:,} edges from batch {position}, which keeps {pending.adjacency.num_edges:,}.")
             if position == positions[-1] and len(cuts) > 1:
                 batches = f"{len(cuts)} of {len(positions)} batches"
                 log.warning(f"{CUT} {sum(cuts):,} edges from {batches} in epoch {self.epoch}.")
-            yield self.courier.deliver(parcel)
+            yield self.builder.finish(pending)
 
-
-def prefetch(make: Callable[[int], T], positions: Sequence[int], threads: int) -> Iterator[T]:
-    """``map(make, positions)``, with ``threads`` results under way while the caller holds one."""
-    if threads == 0:
-        yield from map(make, positions)
-        return
-    pool = ThreadPoolExecutor(threads, "magna-scale-sampler")
-    pending: deque[Future[T]] = deque()
-    try:
-        for position in positions:
-            pending.append(pool.submit(make, position))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    def _start(self, key: tuple[int, int]) -> tuple[PendingBatch, int]:
+        """In a sampling thread: the batch at an epoch and a position, and how many edges were cut from it."""
+        (epoch, position), plans = key, self._ahead.plans
+        with self._ahead.lock:
+            if (subgraph_at := plans.get(epoch)) is None:
+                subgraph_at = plans[epoch] = self.method.epoch(self.graph.store, self.targets, (self.seed, epoch))
+        subgraph = subgraph_at(position % self.num_batches)
+        if position >= self.num_batches:
+            subgraph = subgraph._replace(num_targets=0, cut=0)
+        return self.builder.start(subgraph), subgraph.cut

@@ -9,14 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pytorch_lightning.accelerators import CUDAAccelerator
 from pytorch_lightning.plugins.environments import (
     ClusterEnvironment,
     LightningEnvironment,
     SLURMEnvironment,
     TorchElasticEnvironment,
 )
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from magna_scale.errors import InputError
+from magna_scale.training import cuda
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +28,7 @@ GPU_VARIABLES = ("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
 
 def fit_to_allocation(trainer: dict[str, Any], training: bool) -> ClusterEnvironment:
     """Fill in ``devices`` and ``num_nodes`` or refuse a mismatch, and say who starts the processes."""
-    on_gpus = trainer["accelerator"] in ("auto", "gpu", "cuda") and torch.cuda.is_available()
-    given_gpus = any(os.environ.get(name) for name in GPU_VARIABLES) and os.environ.get(GPU_VARIABLES[0]) != "0"
-    if given_gpus and trainer["accelerator"] == "auto" and not on_gpus:
-        raise InputError(
-            f"SLURM gave this job GPUs, but torch {torch.__version__} can use none. Install a CUDA build of "
-            "torch that suits the node's driver, or pass --trainer.accelerator cpu to run without them."
-        )
+    on_gpus = trainer["accelerator"] in ("auto", "gpu", "cuda") and _gpus_are_usable(trainer)
     if TorchElasticEnvironment.detect():
         per_node = int(os.environ["LOCAL_WORLD_SIZE"])
         _adopt(trainer, "torchrun", int(os.environ["WORLD_SIZE"]) // per_node, per_node)
@@ -48,6 +45,8 @@ def fit_to_allocation(trainer: dict[str, Any], training: bool) -> ClusterEnviron
                 "--ntasks-per-node and --gpus-per-node the same number, and leave out --gpus-per-task."
             )
         _adopt(trainer, "srun", nodes, tasks // nodes)
+        # Lightning insists on this. `srun --ntasks` leaves it out, or leaves it at the job's number.
+        os.environ["SLURM_NTASKS_PER_NODE"] = str(tasks // nodes)
         return SLURMEnvironment(auto_requeue=False)  # Lightning's requeue saves inside the signal handler
     allocated = int(os.environ.get("SLURM_NTASKS", 1))
     if trainer["num_nodes"] > 1:
@@ -58,6 +57,33 @@ def fit_to_allocation(trainer: dict[str, Any], training: bool) -> ClusterEnviron
             "Put srun before the command to use every task, or srun --ntasks=1 to use one."
         )
     return LightningEnvironment()  # this process starts a process for each further device itself
+
+
+def _gpus_are_usable(trainer: dict[str, Any]) -> bool:
+    """GPUs that torch cannot use are refused if they were asked for. Otherwise the CPU runs, after a warning."""
+    given = any(os.environ.get(name) for name in GPU_VARIABLES) and os.environ.get(GPU_VARIABLES[0]) != "0"
+    if torch.cuda.is_available():
+        reason = torch.version.cuda and cuda.why_unsupported(_chosen_gpus(trainer["devices"]))
+        if not reason:
+            return True
+    elif given or cuda.machine_has_gpus():
+        reason = cuda.why_unavailable()
+    else:
+        return False
+    owner = "SLURM gave this job GPUs" if given else "This machine has GPUs"
+    problem = f"{owner}, but torch {torch.__version__} cannot use them: {reason}. {cuda.install_advice()}"
+    if given or trainer["accelerator"] != "auto":
+        raise InputError(f"{problem} Or pass --trainer.accelerator cpu to run without them.")
+    log.warning("Warning: running on the CPU. %s --trainer.accelerator cpu silences this.", problem)
+    trainer["accelerator"] = "cpu"  # Lightning counts GPUs without asking whether they work
+    return False
+
+
+def _chosen_gpus(devices: Any) -> list[int]:
+    try:
+        return CUDAAccelerator.parse_devices(-1 if devices == "auto" else devices) or []
+    except (MisconfigurationException, ValueError, TypeError):  # the Trainer refuses them next
+        return []
 
 
 def _adopt(trainer: dict[str, Any], launcher: str, nodes: int, per_node: int) -> None:

@@ -21,6 +21,7 @@ from magna_scale.sampling.batch import NO_LABEL
 from magna_scale.training import checkpoint as checkpoints
 from magna_scale.training.checks import check_batch, check_logits, check_validation
 from magna_scale.training.datamodule import GraphDataModule, WholeGraph
+from magna_scale.training.epoch_loss import EpochLoss, all_reduce_sum
 from magna_scale.training.losses import ClassWeights, check_weights, cross_entropy, disagreement, weight_vector
 from magna_scale.training.refining import Refining
 from magna_scale.training.schedule import WarmupCosineLR, run_length, spans_the_run
@@ -77,8 +78,7 @@ class NodeClassifier(LightningModule):
         self.embeddings: list[tuple[Tensor, Tensor]] | None = None  # if a list, exact evaluation adds nodes and theirs
         self._trained_on: dict[str, Any] = {}  # the data module's state
         self._weights: Tensor | None = None
-        self._epoch_loss = torch.zeros(2)  # its sum and its count, over all ranks
-        self._loss_epoch = 0
+        self._epoch_loss = EpochLoss()
         self._step_loss: tuple[Tensor, Tensor] | None = None
 
     def forward(self, x: Tensor, edge_index: Any, edge_type: Tensor | None = None) -> Tensor:
@@ -90,14 +90,14 @@ class NodeClassifier(LightningModule):
             on_gpu = self.device.type == "cuda"
             (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(batch.seed)
         # Nothing here reads a value back, which on a GPU would mean waiting for it. Ranks exchange their counts
-        # before the forward pass and their losses after the step: the two points at which they are level anyway.
+        # before the forward pass, where they are level anyway.
         targets, labels = batch.batch_size, batch.y[: batch.batch_size]
         rows = len(batch.x) if self.consistency_weight and not batch.get("padding") else targets
         counts = [(labels != NO_LABEL).sum(), torch.full((), rows - targets, device=self.device)]
-        labelled, unlabelled = self._sum_over_ranks(torch.stack(counts).float())
+        labelled, unlabelled = all_reduce_sum(torch.stack(counts).float(), self.trainer)
         passes = [self._logits(batch, rows) for _ in range(2 if self.consistency_weight else 1)]
         loss = cross_entropy(passes, labels, self.label_smoothing, self._weights)
-        self._step_loss = loss.detach().float(), labelled
+        self._step_loss = loss.detach().float(), counts[0].float()
         # DDP averages the ranks' gradients. This makes that the gradient of the means over all their nodes.
         loss = loss * (self.trainer.world_size / labelled.clamp(min=1))
         if self.consistency_weight:
@@ -124,18 +124,14 @@ class NodeClassifier(LightningModule):
         if self.trainer.limit_val_batches:
             check_validation(self.network, data, self.monitor, self.trainer.world_size)
 
-    def on_train_start(self) -> None:
-        self._epoch_loss = self._epoch_loss.to(self.device)
-
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if self._loss_epoch != self.current_epoch:
-            self._epoch_loss, self._loss_epoch = torch.zeros_like(self._epoch_loss), self.current_epoch
+        if self._epoch_loss.epoch != self.current_epoch:
+            self._epoch_loss = EpochLoss(self.current_epoch)
         if self._step_loss is not None:  # a subclass may have its own training_step
-            loss, count = self._step_loss
-            self._epoch_loss += torch.stack([self._sum_over_ranks(loss.clone()), count])
+            self._epoch_loss.add(*self._step_loss)
 
     def on_train_epoch_end(self) -> None:
-        total, count = self._epoch_loss.tolist()
+        total, count = self._epoch_loss.totals(self.trainer)
         self._log_agreed("train_loss", total / max(count, 1), prog_bar=True)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
@@ -177,7 +173,7 @@ class NodeClassifier(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         entry = checkpoint.setdefault(checkpoints.KEY, {})
         entry["format_version"] = checkpoints.FORMAT_VERSION
-        entry["epoch_loss"] = [self._loss_epoch, *self._epoch_loss.tolist()]
+        entry["epoch_loss"] = [self._epoch_loss.epoch, *self._epoch_loss.totals(self.trainer)]
         config = entry.setdefault("config", {})
         if type(self.network) is MAGNA:
             losses = checkpoints.plain({name: getattr(self, name) for name in MODEL_KEYS})
@@ -193,8 +189,8 @@ class NodeClassifier(LightningModule):
                 checkpoint[name] = checkpoints.plain(checkpoint[name])
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._loss_epoch, *totals = checkpoints.our_entry(checkpoint)["epoch_loss"]
-        self._epoch_loss, self._trained_on = torch.tensor(totals), checkpoint.get("GraphDataModule", {})
+        self._epoch_loss = EpochLoss(*checkpoints.our_entry(checkpoint)["epoch_loss"])
+        self._trained_on = checkpoint.get("GraphDataModule", {})
         if self.strict_loading:
             checkpoints.check_weights(checkpoint["state_dict"], self.state_dict())
 
@@ -206,9 +202,6 @@ class NodeClassifier(LightningModule):
             changed = {name: saved[name] for name, default in MODEL_KEYS.items() if saved.get(name, default) != default}
             kwargs = {**changed, **kwargs, "network": checkpoints.build_network(saved.get("network"))}
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
-
-    def _sum_over_ranks(self, value: Tensor) -> Tensor:
-        return self.trainer.strategy.reduce(value, reduce_op="sum")
 
     def _logits(self, batch: Any, rows: int) -> Tensor:
         x, edge_type = batch.x.to(next(self.parameters()).dtype), batch.get("edge_type")
@@ -264,8 +257,8 @@ class NodeClassifier(LightningModule):
                 self._log_agreed(f"{stage}_{name}", self.scores[name], prog_bar=name == self.monitor)
 
     def _log_agreed(self, name: str, value: float, prog_bar: bool = False) -> None:
-        """Log a value that all ranks already share: its maximum over them is the value itself."""
-        self.log(name, value, prog_bar=prog_bar, sync_dist=True, reduce_fx="max", batch_size=1)
+        """Log a value that all ranks already share. With both switches on, Lightning neither exchanges nor warns."""
+        self.log(name, value, prog_bar=prog_bar, sync_dist=True, rank_zero_only=True, reduce_fx="max", batch_size=1)
 
 
 def _takes_sparse(network: nn.Module, x: Tensor) -> bool:

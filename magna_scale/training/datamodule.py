@@ -1,5 +1,6 @@
 """The LightningDataModule: a dataset's store, a sampler, and the way to evaluate."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cached_property
@@ -21,9 +22,12 @@ from magna_scale.sampling.loader import BatchLoader
 from magna_scale.sampling.neighbor import NeighborSampler
 from magna_scale.sampling.sampler import Sampler
 from magna_scale.training.checkpoint import describe
+from magna_scale.training.resources import free_gpu_bytes, least_free_gpu_bytes, sampling_threads
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
+
+EDGE_BYTES = 16  # on a GPU: its source, its target and its relation
 
 
 class WholeGraph:
@@ -65,9 +69,11 @@ class GraphDataModule(LightningDataModule):
         direction_as_relation: Give the network each edge's direction (forward, reverse, both) as its type.
         evaluation: exact evaluates over the whole graph; sampled uses the sampler's batches.
         chunk_size: Rows that exact evaluation takes through a dense layer at once.
-        num_workers: Threads that prepare batches ahead, for each rank; null is 1 on a CPU and 3 on a GPU.
+        num_workers: Threads that prepare batches ahead, for each rank; null is 1 on a CPU, and on a GPU one fewer
+            than the rank has cores.
         features_on_gpu: Keep all features on the GPU; null does if they take under a quarter of its free memory.
-        gpu_memory_gb: The GPU memory that exact evaluation may use. What does not fit streams from the host.
+        gpu_memory_gb: The GPU memory that exact evaluation may use. null is three quarters of what is free beside the
+            features. What does not fit streams from the host.
         memory_gb: The memory that exact evaluation may use on each machine, beside the mapped store. null is three
             quarters of the machine's, or of the SLURM job's. What does not fit goes to scratch_dir.
         scratch_dir: Where exact evaluation keeps rows that exceed memory_gb; null is stage_dir, or else store_dir.
@@ -93,7 +99,7 @@ class GraphDataModule(LightningDataModule):
         chunk_size: int = 4096,
         num_workers: int | None = None,
         features_on_gpu: bool | None = None,
-        gpu_memory_gb: float = 10.0,
+        gpu_memory_gb: float | None = None,
         memory_gb: float | None = None,
         scratch_dir: str | Path | None = None,
     ) -> None:
@@ -121,6 +127,7 @@ class GraphDataModule(LightningDataModule):
         self.features_on_gpu, self.gpu_memory_gb = features_on_gpu, gpu_memory_gb
         self.memory_gb, self.scratch_dir = memory_gb, Path(scratch_dir or stage_dir or self.store_dir).expanduser()
         self.seed = torch.initial_seed()
+        self._agreed_gpu_bytes: int | None = None
 
     @classmethod
     def from_data(cls, data: "Data", **options: Any) -> Self:
@@ -182,12 +189,20 @@ class GraphDataModule(LightningDataModule):
     def setup(self, stage: str) -> None:
         if self.trainer is not None:  # ranks must agree on the batches, even if nobody set a seed
             self.seed = self.trainer.strategy.broadcast(self.seed)
+            self._agreed_gpu_bytes = None if self._gpu is None else least_free_gpu_bytes(self.trainer)
+
+    def teardown(self, stage: str) -> None:
+        if "graph" in vars(self):
+            self.graph.release()
 
     def train_dataloader(self) -> BatchLoader:
         train, share = self.split("train"), self.hidden_share if self.graph.label_input else None
-        return BatchLoader(
-            self.graph, self.sampler, train, seed=self.seed, hidden_share=share, **self._loader_options()
-        )
+        options = self._loader_options()
+        if self.trainer is not None:
+            options["num_epochs"] = math.inf if self.trainer.max_epochs in (None, -1) else self.trainer.max_epochs
+        if self._gpu is not None and 8 * EDGE_BYTES * len(self.graph.store.col) < self._free_gpu_bytes():
+            self.graph.keep_edges()  # from one validation to the next
+        return BatchLoader(self.graph, self.sampler, train, seed=self.seed, hidden_share=share, **options)
 
     def val_dataloader(self) -> WholeGraph | BatchLoader:
         return self._evaluating(self.split("valid"))
@@ -219,7 +234,11 @@ class GraphDataModule(LightningDataModule):
         """What exact evaluation may use."""
         host_bytes = default_host_bytes() if self.memory_gb is None else 1e9 * self.memory_gb
         local_ranks = 1 if self.trainer is None else self.trainer.num_devices
-        return Budget(1e9 * self.gpu_memory_gb, host_bytes, local_ranks, self.scratch_dir)
+        if self.gpu_memory_gb is None:
+            gpu_bytes = 0.75 * (self._free_gpu_bytes() - self._resident_bytes())
+        else:
+            gpu_bytes = 1e9 * self.gpu_memory_gb
+        return Budget(gpu_bytes, host_bytes, local_ranks, self.scratch_dir)
 
     def settings(self) -> dict[str, Any]:
         """The arguments that build this module again, as plain values."""
@@ -288,18 +307,26 @@ class GraphDataModule(LightningDataModule):
 
     def _loader_options(self) -> dict[str, Any]:
         options: dict[str, Any] = {"num_workers": 1}
-        if self.trainer is not None:
-            options.update(rank=self.trainer.global_rank, world_size=self.trainer.world_size)
-            device = self.trainer.strategy.root_device
-            if device.type == "cuda":
-                options.update(device=device, num_workers=3)
-                if self._features_belong_on(device):
-                    self.graph.keep_features_on(device)
+        if (trainer := self.trainer) is not None:
+            options.update(rank=trainer.global_rank, world_size=trainer.world_size, device=self._gpu)
+            options.update(num_workers=sampling_threads(trainer))
+        if self._gpu is not None and self._resident_bytes():
+            self.graph.keep_features_on(self._gpu)
         return options if self.num_workers is None else {**options, "num_workers": self.num_workers}
 
-    def _features_belong_on(self, device: torch.device) -> bool:
-        if self.features_on_gpu is not None:
-            return self.features_on_gpu
-        needed = FLOAT * self.graph.store.num_nodes * self.graph.num_inputs
-        # The full graph's one batch holds them all anyway.
-        return not self.sampler.constant and 4 * needed < torch.cuda.mem_get_info(device)[0]
+    @property
+    def _gpu(self) -> torch.device | None:
+        device = None if self.trainer is None else self.trainer.strategy.root_device
+        return device if device is not None and device.type == "cuda" else None
+
+    def _free_gpu_bytes(self) -> float:
+        """When the stage began, on the fullest GPU of all ranks."""
+        return math.inf if self._gpu is None else self._agreed_gpu_bytes or free_gpu_bytes(self._gpu)
+
+    def _resident_bytes(self) -> int:
+        """What the features take, if they belong on the GPU. Only batches make it worth putting them there."""
+        needed, wanted = FLOAT * self.graph.store.num_nodes * self.graph.num_inputs, self.features_on_gpu
+        if wanted is None:  # the full graph's one batch holds them all anyway
+            wanted = not self.sampler.constant and 4 * needed < self._free_gpu_bytes()
+        batches = self.evaluation == "sampled" or (self.trainer is not None and self.trainer.state.fn == "fit")
+        return needed if wanted and batches else 0

@@ -16,7 +16,8 @@ from magna_scale.training.resume import Place
 from magna_scale.training.run_directory import RunDirectory
 from magna_scale.training.signals import STOP_SIGNALS, Interrupted, StopRequests
 
-FULL_BATCH_SECONDS = 10  # epochs of one batch can take less time than a save, so they are saved at most this often
+# An epoch of one step, or any on a GPU, can take less time than a save. Those are saved at most this often.
+SHORT_EPOCH_SECONDS = 10
 
 
 class Saving(Callback):
@@ -79,10 +80,10 @@ class Saving(Callback):
         self.place = self.place._replace(validating=False)
         if self.place.position > 0:
             self._checkpoint(trainer)
-        elif self._first_step or trainer.train_dataloader.num_batches > 1:  # type: ignore[union-attr]
+        elif self._first_step or (trainer.num_training_batches > 1 and module.device.type == "cpu"):
             self._checkpoint(trainer, seconds=0)
         else:
-            self._checkpoint(trainer, FULL_BATCH_SECONDS)
+            self._checkpoint(trainer, SHORT_EPOCH_SECONDS)
         self._first_step = False
 
     def on_after_backward(self, trainer: Trainer, module: LightningModule) -> None:

@@ -1,0 +1,39 @@
+"""What one rank has to itself: its share of the cores, and its GPU's memory."""
+
+import os
+
+import torch
+from pytorch_lightning import Trainer
+from pytorch_lightning.plugins.environments import SLURMEnvironment
+
+MOST_SAMPLING_THREADS = 16  # each holds a batch on the GPU
+
+
+def sampling_threads(trainer: Trainer) -> int:
+    """On a GPU, all of the rank's cores but the one that feeds it. On a CPU the network needs them."""
+    if trainer.strategy.root_device.type != "cuda":
+        return 1
+    return min(max(_cores_of_rank(trainer) - 1, 1), MOST_SAMPLING_THREADS)
+
+
+def _cores_of_rank(trainer: Trainer) -> int:
+    if per_task := os.environ.get("SLURM_CPUS_PER_TASK"):
+        a_task_each = isinstance(getattr(trainer.strategy, "cluster_environment", None), SLURMEnvironment)
+        return int(per_task) // (1 if a_task_each else trainer.num_devices)
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(os.environ.get("SLURM_CPUS_ON_NODE", allowed)) // trainer.num_devices
+
+
+def free_gpu_bytes(device: torch.device) -> int:
+    """What torch holds for reuse counts as free."""
+    return (
+        int(torch.cuda.mem_get_info(device)[0])
+        + torch.cuda.memory_reserved(device)
+        - torch.cuda.memory_allocated(device)
+    )
+
+
+def least_free_gpu_bytes(trainer: Trainer) -> int:
+    """Over all ranks, which must call this together. They then make the same choices, and refuse together."""
+    device = trainer.strategy.root_device
+    return int(trainer.strategy.reduce(torch.tensor(free_gpu_bytes(device), device=device), reduce_op="min"))
