@@ -23,9 +23,9 @@ from contenders.harness import CHANNELS, HEADS, HOPS
 from graphs import batch_edges
 
 from magna_scale import MAGNA, GraphDataModule
+from magna_scale.cli.recipes import find_config
 from magna_scale.data.partition import metis_parts, partition_path
 from magna_scale.data.store import Store
-from magna_scale.recipes import find_config
 
 WORKS = ("operation", "step", "prepare", "neighbors", "clusters", "fit", "inference")
 NETWORK = {"hidden_channels": HEADS * CHANNELS, "heads": HEADS, "hops": HOPS}

@@ -8,8 +8,8 @@ import argparse
 import torch
 
 from magna_scale import GraphDataModule
-from magna_scale.evaluation.official import official_score
 from magna_scale.inference.propagation import Propagation
+from magna_scale.tasks.ogb_evaluator import official_score
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from magna_scale.adjacency import Adjacency
     from magna_scale.analysis.attention import multi_hop_attention
-    from magna_scale.data.tables.options import Tables
+    from magna_scale.data.readers.tables.options import Tables
     from magna_scale.nn.conv import MAGNAConv
     from magna_scale.nn.model import MAGNA
     from magna_scale.ops.attention import attention_diffusion
@@ -46,7 +46,7 @@ _MODULES = {
     "MAGNAConv": "nn.conv",
     "NeighborSampler": "sampling.neighbor",
     "NodeClassifier": "training.classifier",
-    "Tables": "data.tables.options",
+    "Tables": "data.readers.tables.options",
     "WarmupCosineLR": "training.schedule",
     "attention_diffusion": "ops.attention",
     "multi_hop_attention": "analysis.attention",

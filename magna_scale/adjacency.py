@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from magna_scale import csr
 from magna_scale.errors import InputError, check_count
-from magna_scale.jit import opaque
+from magna_scale.native import csr
+from magna_scale.native.jit import opaque
 
 ArrayLike = np.ndarray | Tensor
 

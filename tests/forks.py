@@ -19,7 +19,7 @@ from commands import TIMEOUT, child_environment
 from magna_scale.cli import main
 
 SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(["magna_scale.training.fit", "torch_geometric"])
+SERVER.set_forkserver_preload(["magna_scale.cli.commands.fit", "torch_geometric"])
 
 
 def free_port():

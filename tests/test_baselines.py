@@ -13,7 +13,7 @@ from commands import QUIET, assert_same_run, checkpoint, hook, metrics, read_jso
 from magna_scale import MAGNA, GraphDataModule, NodeClassifier, baselines
 from magna_scale.ops.dropout import Dropout
 from magna_scale.ops.sparse import if_sparse
-from magna_scale.training.checkpoint import AtomicCheckpointIO
+from magna_scale.runs.checkpoint import AtomicCheckpointIO
 
 RUN, BEST = f"{QUIET} --trainer.default_root_dir run", f"{QUIET} --ckpt_path run/checkpoints/best.ckpt"
 OWN = """
@@ -152,7 +152,7 @@ def test_a_full_batch_runs_validation_is_the_exact_one(real_data):
 
 
 def test_quick_full_batch_epochs_are_saved_by_the_clock_and_resume_exactly(monkeypatch):
-    monkeypatch.setattr("magna_scale.training.saving.FULL_BATCH_SECONDS", 10**6)
+    monkeypatch.setattr("magna_scale.training.run_checkpoint.SHORT_EPOCH_SECONDS", 10**6)
     saved, save = [], AtomicCheckpointIO.save_checkpoint
 
     def counted(self, state, path, **options):

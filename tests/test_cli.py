@@ -16,8 +16,8 @@ from commands import QUIET, SMALL, checkpoint, child_environment, hook, metrics,
 from ogb_files import write_ogb
 
 from magna_scale import GraphDataModule
-from magna_scale.keys import COMMANDS
-from magna_scale.recipes import recipes
+from magna_scale.cli.keys import COMMANDS
+from magna_scale.cli.recipes import recipes
 
 BEST = f"--ckpt_path run/checkpoints/best.ckpt {QUIET}"
 
@@ -186,7 +186,7 @@ def test_help_explains_every_key(command, capsys):
 def test_help_loads_no_heavy_library():
     script = "import sys; from magna_scale.cli import main; main(['fit', '-h']); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1].split()
-    assert "magna_scale.help" in modules
+    assert "magna_scale.cli.help" in modules
     assert not {"torch", "numpy", "tqdm"} & set(modules)
 
 

@@ -18,9 +18,9 @@ from pytorch_lightning import Callback, Trainer
 
 from magna_scale import MAGNA, Adjacency, GraphDataModule, NeighborSampler, NodeClassifier
 from magna_scale.baselines import GCN
+from magna_scale.cli.commands import leaderboard
 from magna_scale.data.graph import Graph
 from magna_scale.inference import budget, exact
-from magna_scale.leaderboard import command as leaderboard
 from magna_scale.sampling.loader import BatchLoader
 
 GPU = "--trainer.accelerator cuda --trainer.devices 1 --trainer.enable_progress_bar false"
@@ -35,7 +35,7 @@ STILL = "--model.network.dropout 0 --model.network.input_dropout 0 --model.netwo
 SMOOTH = "--correct_and_smooth.enabled true --correct_and_smooth.num_smoothing_layers 3"
 SMOOTH += " --correct_and_smooth.num_correction_layers 3"
 BEST = "--ckpt_path run/checkpoints/best.ckpt"
-FOREVER = "magna_scale.training.saving.SHORT_EPOCH_SECONDS", np.inf  # so that no count depends on the clock
+FOREVER = "magna_scale.training.run_checkpoint.SHORT_EPOCH_SECONDS", np.inf  # so that no count depends on the clock
 
 
 @pytest.fixture
@@ -149,24 +149,24 @@ def test_a_step_on_one_gpu_never_waits(tiny, monkeypatch):
 
 def commands_of_two_ranks():
     """Rank 1 has less free memory, and both must keep to that."""
-    rank, rooms, budgets = int(os.environ["LOCAL_RANK"]), set(), set()
+    rank, places, budgets = int(os.environ["LOCAL_RANK"]), set(), set()
 
-    def room_for_rows(network, sizes, allowed):
-        room = budget.room_for_rows(network, sizes, allowed)
-        rooms.add(room.device.type), budgets.add(allowed.gpu_bytes)
-        return room
+    def allocator_for_rows(network, sizes, allowed):
+        allocator = budget.allocator_for_rows(network, sizes, allowed)
+        places.add(allocator.device.type), budgets.add(allowed.gpu_bytes)
+        return allocator
 
     two = f"{GPU} --trainer.devices 2"
     fit = f"fit {TINY} {EVERY_OPTION} {two} --trainer.max_time 01:00:00:00"
     with pretend_gpus(2, free_bytes=[80e9, 8e9][rank]), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exact, "room_for_rows", room_for_rows)
+        patch.setattr(exact, "allocator_for_rows", allocator_for_rows)
         patch.setattr(*FOREVER)
         run(f"{fit} {hook('CountEvents')} --trainer.default_root_dir run")
         score(two, "resident0"), score(f"{two} {SMOOTH}", "resident1")
         score(f"{two} --data.evaluation sampled", "resident2")
-        assert (rooms, budgets) == ({"cuda"}, {6e9, 0.75 * (8e9 - 4 * NODES * (6 + 40))})
+        assert (places, budgets) == ({"cuda"}, {6e9, 0.75 * (8e9 - 4 * NODES * (6 + 40))})
 
-        rooms.clear()
+        places.clear()
         patch.setattr(budget, "holding_bytes", lambda *_: np.inf)
         streamed = "--data.features_on_gpu false"
         run(f"{fit} {streamed} {hook('Signal', name='SIGTERM', step=5, rank=1)} --trainer.default_root_dir two", 143)
@@ -175,7 +175,7 @@ def commands_of_two_ranks():
         run(f"{fit} {streamed} --trainer.default_root_dir two")
         score(two, "streamed0"), score(f"{two} {SMOOTH}", "streamed1")
         score(f"{two} {streamed} --data.evaluation sampled", "streamed2")
-        assert rooms == {"cpu"}
+        assert places == {"cpu"}
 
         for device, message in [("cpu", "No backend type"), (f"cuda:{1 - rank}", "this rank has")]:
             with pytest.raises(RuntimeError, match=message):

@@ -14,9 +14,9 @@ from torch_geometric.nn import GraphSAGE
 
 from magna_scale import MAGNA, GraphDataModule
 from magna_scale.errors import InputError
-from magna_scale.inference.budget import Budget, Sizes, default_host_bytes, host_working_bytes, room_for_rows
+from magna_scale.inference.budget import Budget, Sizes, allocator_for_rows, default_host_bytes, host_working_bytes
 from magna_scale.inference.exact import exact_logits
-from magna_scale.inference.scratch import Room
+from magna_scale.inference.scratch import RowAllocator
 
 
 class Doubled(MAGNA):
@@ -94,13 +94,13 @@ def test_rows_go_to_scratch_files_to_keep_the_budget(tmp_path, options, renumber
 def test_a_scratch_file_takes_its_space_at_once(tmp_path, monkeypatch, preallocates):
     if not preallocates:
         monkeypatch.delattr(os, "posix_fallocate", raising=False)
-    room = Room(torch.float32, torch.device("cpu"), tmp_path)
-    assert room.empty(2**22 + 5).fill_(1).sum() == 2**22 + 5
+    allocator = RowAllocator(torch.float32, torch.device("cpu"), tmp_path)
+    assert allocator.empty(2**22 + 5).fill_(1).sum() == 2**22 + 5
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
     try:
         with pytest.raises(InputError, match=r"Set data\.scratch_dir"):
-            room.empty(2**20)
+            allocator.empty(2**20)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
@@ -108,12 +108,12 @@ def test_a_scratch_file_takes_its_space_at_once(tmp_path, monkeypatch, prealloca
 def test_products_fits_ten_gigabytes_and_ranks_share_the_budget(monkeypatch, tmp_path):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=6e9))
     network, nodes, edges = MAGNA(100, 256, 3, 47), 2_449_029, 123_718_280
-    assert room_for_rows(network, Sizes(nodes, edges, nodes, nodes, 4096), Budget(host_bytes=10e9)).folder is None
+    assert allocator_for_rows(network, Sizes(nodes, edges, nodes, nodes, 4096), Budget(host_bytes=10e9)).folder is None
     halves, budget = Sizes(nodes, edges, nodes // 2, nodes // 2, 4096), Budget(np.inf, 10e9, 2, tmp_path)
-    assert room_for_rows(network, halves, budget).folder == tmp_path
+    assert allocator_for_rows(network, halves, budget).folder == tmp_path
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1e9))
     with pytest.raises(InputError, match=r"needs 5.17 GB in .*, which has 1\. Set data.scratch_dir"):
-        room_for_rows(network, halves, budget)
+        allocator_for_rows(network, halves, budget)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from commands import REPOSITORY, SMALL, read_json
 
-from magna_scale.recipes import recipes
+from magna_scale.cli.recipes import recipes
 
 
 def call(*command, **options):
@@ -38,7 +38,7 @@ def test_an_installed_copy_trains_and_finds_its_recipes(tmp_path, route):
     shutil.rmtree(source)
 
     environment = {**os.environ, "PYTHONPATH": str(site)}
-    script = "from magna_scale.recipes import recipes; print(*recipes().values(), sep='\\n')"
+    script = "from magna_scale.cli.recipes import recipes; print(*recipes().values(), sep='\\n')"
     found = call(sys.executable, "-c", script, env=environment).splitlines()
     assert found == [f"{site}/magna_scale/configs/{name}.yaml" for name in recipes()]
     flags = f"--config arxiv/neighbor --data.dataset demo {SMALL} --trainer.default_root_dir run"

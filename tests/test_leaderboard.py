@@ -42,7 +42,7 @@ def calls(monkeypatch, tmp_path):
         if main([command, *flags]):
             raise InputError("failed")
 
-    monkeypatch.setattr("magna_scale.leaderboard.command._call", call)
+    monkeypatch.setattr("magna_scale.cli.commands.leaderboard._call", call)
     write_ogb(tmp_path / "data")
     return made
 

@@ -15,7 +15,7 @@ from table_files import learnable, write_rows
 from torch_geometric.data import Data
 
 from magna_scale import MAGNA, GraphDataModule, NodeClassifier, Tables
-from magna_scale.evaluation.metrics import Scores
+from magna_scale.tasks.multiclass import Scores
 from magna_scale.training.losses import weight_vector
 
 FIT = (

@@ -17,8 +17,8 @@ from ogb_files import write_ogb
 from slurm_cluster import wait_for
 
 from magna_scale.errors import InputError
-from magna_scale.training import run_lock
-from magna_scale.training.run_lock import RunLock
+from magna_scale.runs import lock as run_lock
+from magna_scale.runs.lock import RunLock
 
 FIT = f"fit {SMALL} --trainer.default_root_dir run"
 TERMINATED = 128 + signal.SIGTERM

@@ -214,7 +214,8 @@ def test_partitions_are_cached_by_graph_and_count(tmp_path):
 
 COLD_START = """
 import logging, pathlib, sys, time
-from magna_scale.data import datasets, demo, partition
+from magna_scale.data import datasets, partition
+from magna_scale.data.readers import demo
 logging.basicConfig(level=logging.INFO, stream=sys.stdout)
 read = demo.DemoSource.read
 demo.DemoSource.read = lambda self: time.sleep(1) or read(self)

@@ -13,7 +13,7 @@ from torchmetrics.functional.classification import multiclass_confusion_matrix
 from magna_scale.analysis import plots
 from magna_scale.analysis.attention import MultiHopAttention
 from magna_scale.analysis.measures import after_diffusion
-from magna_scale.analysis.survey import Block
+from magna_scale.analysis.statistics import Block
 from magna_scale.data.store import Store
 
 CURVES = "train_loss", "val_loss", "val_accuracy"

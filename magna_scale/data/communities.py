@@ -3,8 +3,8 @@
 import numpy as np
 
 from magna_scale.data.store import Store
-from magna_scale.jit import kernel
-from magna_scale.memory import aligned_empty
+from magna_scale.native.jit import kernel
+from magna_scale.native.memory import aligned_empty
 
 
 def communities(store: Store, max_size: int, passes: int = 4, voters: int = 32) -> np.ndarray:

@@ -8,14 +8,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from magna_scale.data import ogb
-from magna_scale.data.demo import DemoSource
-from magna_scale.data.planetoid import FOLDERS, PlanetoidSource
+from magna_scale.data.readers import ogb
+from magna_scale.data.readers.demo import DemoSource
+from magna_scale.data.readers.planetoid import FOLDERS, PlanetoidSource
+from magna_scale.data.readers.tables.options import DEFAULT_TABLES, Tables
+from magna_scale.data.readers.tables.source import TableSource
 from magna_scale.data.schema import Schema
 from magna_scale.data.source import Source
 from magna_scale.data.store import MANIFEST, Store, write_store
-from magna_scale.data.tables.options import DEFAULT_TABLES, Tables
-from magna_scale.data.tables.source import TableSource
 from magna_scale.errors import InputError
 from magna_scale.files import atomic, one_builder, writing
 

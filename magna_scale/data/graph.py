@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from magna_scale import csr
 from magna_scale.adjacency import Adjacency
 from magna_scale.data.communities import communities
 from magna_scale.data.convert import DIRECTIONS, ROWS_PER_BLOCK
 from magna_scale.data.store import Store
 from magna_scale.errors import InputError
-from magna_scale.jit import kernel
-from magna_scale.memory import aligned_empty, prefetch
+from magna_scale.native import csr
+from magna_scale.native.jit import kernel
+from magna_scale.native.memory import aligned_empty, prefetch
 
 CACHED_NODES = 200_000  # up to here a head's state about fits the last cache, so the order of the nodes hardly matters
 COMMUNITY_SIZE = 2048  # their rows of one head fit a core's own cache

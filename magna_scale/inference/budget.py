@@ -9,7 +9,7 @@ import psutil
 import torch
 
 from magna_scale.errors import InputError
-from magna_scale.inference.scratch import Room, check_space
+from magna_scale.inference.scratch import RowAllocator, check_space
 from magna_scale.nn.model import MAGNA
 from magna_scale.ops import reference
 from magna_scale.ops.backends import choose
@@ -85,11 +85,11 @@ def host_working_bytes(network: MAGNA, sizes: Sizes) -> int:
     return edges + max(head, results) + per_row * min(sizes.chunk, sizes.nodes)
 
 
-def room_for_rows(network: MAGNA, sizes: Sizes, budget: Budget) -> Room:
+def allocator_for_rows(network: MAGNA, sizes: Sizes, budget: Budget) -> RowAllocator:
     """The GPU, the host's memory or the scratch folder: the first that has room. A hopeless budget is refused."""
     weight, ranks = network.classifier.weight, budget.local_ranks
     if not weight.is_cpu and (not weight.is_cuda or rows_fit_on_gpu(network, sizes, budget.gpu_bytes)):
-        return Room(weight.dtype, weight.device)
+        return RowAllocator(weight.dtype, weight.device)
     working = ranks * host_working_bytes(network, sizes)
     if working > budget.host_bytes:
         raise InputError(
@@ -99,9 +99,9 @@ def room_for_rows(network: MAGNA, sizes: Sizes, budget: Budget) -> Room:
         )
     rows = ranks * sizes.rows * 2 * (network.hidden_channels + network.init_args["heads"]) * weight.element_size()
     if working + rows <= budget.host_bytes:
-        return Room(weight.dtype, torch.device("cpu"))
+        return RowAllocator(weight.dtype, torch.device("cpu"))
     check_space(budget.scratch_dir, rows)
-    return Room(weight.dtype, torch.device("cpu"), budget.scratch_dir)
+    return RowAllocator(weight.dtype, torch.device("cpu"), budget.scratch_dir)
 
 
 def default_host_bytes() -> float:

@@ -17,8 +17,8 @@ from torch import Tensor, nn
 
 from magna_scale.adjacency import Adjacency
 from magna_scale.data.graph import Graph
-from magna_scale.inference.budget import Budget, Sizes, room_for_rows
-from magna_scale.inference.scratch import Room
+from magna_scale.inference.budget import Budget, Sizes, allocator_for_rows
+from magna_scale.inference.scratch import RowAllocator
 from magna_scale.nn.block import MAGNABlock
 from magna_scale.nn.conv import MAGNAConv
 from magna_scale.nn.model import MAGNA
@@ -42,11 +42,15 @@ class RowShare:
         return (self.first <= rows) & (rows < self.first + self.size)
 
 
-def choose_room(network: MAGNA, graph: Graph, wanted: int, chunk_size: int, budget: Budget, world_size: int) -> Room:
+def choose_allocator(
+    network: MAGNA, graph: Graph, wanted: int, chunk_size: int, budget: Budget, world_size: int
+) -> RowAllocator:
     """Where the rows go. It is worked out for the largest share, so that all ranks come to the same answer."""
     num_nodes = graph.store.num_nodes
     rows = max(RowShare(num_nodes, chunk_size, 0, world_size).sizes)
-    return room_for_rows(network, Sizes(num_nodes, len(graph.store.col), rows, min(wanted, rows), chunk_size), budget)
+    return allocator_for_rows(
+        network, Sizes(num_nodes, len(graph.store.col), rows, min(wanted, rows), chunk_size), budget
+    )
 
 
 @torch.no_grad()
@@ -77,7 +81,7 @@ def exact_logits(
         edge_index, types = graph.edges_for(like.device, lambda: _plain_edges(graph, like.device))
         return nodes, network(x, edge_index, **types)[torch.from_numpy(nodes)]
 
-    room = choose_room(network, graph, len(nodes), chunk_size, budget, world_size)
+    allocator = choose_allocator(network, graph, len(nodes), chunk_size, budget, world_size)
     node_at, row_of = graph.locality
     blocks = [block for block in network.blocks if isinstance(block, MAGNABlock)]
     conv = blocks[0].conv  # the edges are the same in every block
@@ -85,12 +89,12 @@ def exact_logits(
     attended, relation = graph.edges_for(use, lambda: _attended_edges(conv, graph, like.device))
     heads, width = conv.heads, network.hidden_channels
     # For each head and row: C values, then the source score and the target score.
-    x, packed = room.empty(share.size, width), room.empty(heads, share.size, width // heads + 2)
+    x, packed = allocator.empty(share.size, width), allocator.empty(heads, share.size, width // heads + 2)
 
     def chunks() -> Iterator[slice]:
         for rows in share.chunks:
             yield rows
-            room.release()
+            allocator.release()
 
     def combined(block: MAGNABlock, rows: slice | Tensor) -> Tensor:
         return block.combine(x[rows].to(like.device), _unpack(packed[:, rows].to(like.device))[0].flatten(1))
@@ -110,7 +114,7 @@ def exact_logits(
             poll()
             group = packed[first : first + world_size]
             group.copy_(_diffuse_heads(block.conv, group.to(like.device), first, attended, relation, share, observe))
-            room.release()
+            allocator.release()
         poll()
     del attended, relation
 
@@ -118,7 +122,7 @@ def exact_logits(
     nodes = nodes[share.holds(row_of[nodes])]
     places = torch.from_numpy(row_of[nodes] - share.first).long()
     places, order = places.sort()
-    logits = torch.empty(len(nodes), network.out_channels + embed * width, dtype=like.dtype, device=room.device)
+    logits = torch.empty(len(nodes), network.out_channels + embed * width, dtype=like.dtype, device=allocator.device)
     for rows in chunks():
         wanted = slice(*np.searchsorted(places.numpy(), [rows.start, rows.stop]))
         hidden = combined(blocks[-1], places[wanted])

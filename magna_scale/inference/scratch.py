@@ -14,7 +14,7 @@ from torch import Tensor
 
 from magna_scale.errors import InputError
 from magna_scale.files import writing
-from magna_scale.memory import aligned_empty
+from magna_scale.native.memory import aligned_empty
 
 REMEDY = "Set data.scratch_dir to a writable folder on a disk with room, or raise data.memory_gb."
 
@@ -38,7 +38,7 @@ def _reserve(file: IO[bytes], size: int) -> None:
     file.flush()
 
 
-class Room:
+class RowAllocator:
     """Makes tensors of one dtype on ``device``, or, given a ``folder``, in files there."""
 
     def __init__(self, dtype: torch.dtype, device: torch.device, folder: Path | None = None) -> None:

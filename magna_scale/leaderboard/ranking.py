@@ -5,12 +5,12 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from magna_scale.cli.keys import METRICS
 from magna_scale.errors import InputError
 from magna_scale.files import write_text
-from magna_scale.keys import METRICS
 from magna_scale.leaderboard.runs import SECTIONS, FinishedRun
 from magna_scale.leaderboard.tables import plus_minus, summary, table
-from magna_scale.training.run_directory import flat_settings
+from magna_scale.runs.directory import flat_settings
 
 log = logging.getLogger(__name__)
 

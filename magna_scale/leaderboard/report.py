@@ -10,9 +10,9 @@ from typing import Any
 
 import yaml
 
+from magna_scale.cli.keys import METRICS
 from magna_scale.errors import InputError
 from magna_scale.files import write_text
-from magna_scale.keys import METRICS
 from magna_scale.leaderboard.runs import SPLIT_COMMANDS, FinishedRun
 from magna_scale.leaderboard.tables import plus_minus, summary, table
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import yaml
 
-from magna_scale.data.ogb import DATASETS
+from magna_scale.cli.keys import MACHINE_DATA_KEYS, OPTIONAL_KEYS
+from magna_scale.data.readers.ogb import DATASETS
 from magna_scale.errors import InputError
-from magna_scale.evaluation.results import FORMAT_VERSION
-from magna_scale.keys import MACHINE_DATA_KEYS, OPTIONAL_KEYS
-from magna_scale.training.checkpoint import read_checkpoint
-from magna_scale.training.run_directory import RunDirectory, differences
+from magna_scale.runs.checkpoint import read_checkpoint
+from magna_scale.runs.directory import RunDirectory, differences
+from magna_scale.runs.results import FORMAT_VERSION
 
 SPLIT_COMMANDS = {"validation": "validate", "test": "test"}
 SECTIONS = ("data", "model", "optimizer", "lr_scheduler", "early_stopping", "trainer")

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from magna_scale.adjacency import Adjacency, as_adjacency, check_indices
 from magna_scale.errors import InputError, check_count
-from magna_scale.jit import opaque
+from magna_scale.native.jit import opaque
 from magna_scale.nn.dense import Linear, in_chunks, tanh_times
 from magna_scale.ops.attention import check_options, diffuse, edge_softmax
 

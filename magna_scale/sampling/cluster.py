@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from magna_scale.csr import group_by
 from magna_scale.data.partition import metis_parts
 from magna_scale.data.store import Store
 from magna_scale.errors import InputError, check_choice, check_count
+from magna_scale.native.csr import group_by
 from magna_scale.sampling.drawing import random_state
 from magna_scale.sampling.sampler import Sampler
 from magna_scale.sampling.subgraph import Subgraph, induced, target_mask, targets_first

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from magna_scale.errors import InputError
-from magna_scale.inference.exact import choose_room, is_plain_magna
+from magna_scale.inference.exact import choose_allocator, is_plain_magna
 from magna_scale.training.datamodule import GraphDataModule, WholeGraph
 
 
@@ -24,7 +24,7 @@ def check_validation(network: nn.Module, data: GraphDataModule, monitor: str, wo
         and data.evaluation == "exact"
         and isinstance(whole := data.val_dataloader(), WholeGraph)
     ):
-        choose_room(network, whole.graph, len(nodes), whole.chunk_size, whole.budget, world_size)
+        choose_allocator(network, whole.graph, len(nodes), whole.chunk_size, whole.budget, world_size)
 
 
 def check_batch(batch: Any) -> None:

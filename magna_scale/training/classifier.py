@@ -12,13 +12,13 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
 
+from magna_scale.cli.keys import METRICS, MODEL_KEYS
 from magna_scale.errors import InputError, check_choice, check_fraction
-from magna_scale.evaluation.metrics import Scores
 from magna_scale.inference.exact import exact_logits, is_plain_magna
-from magna_scale.keys import METRICS, MODEL_KEYS
 from magna_scale.nn.model import MAGNA
+from magna_scale.runs import checkpoint as checkpoints
 from magna_scale.sampling.batch import NO_LABEL
-from magna_scale.training import checkpoint as checkpoints
+from magna_scale.tasks.multiclass import Scores
 from magna_scale.training.checks import check_batch, check_logits, check_validation
 from magna_scale.training.datamodule import GraphDataModule, WholeGraph
 from magna_scale.training.epoch_loss import EpochLoss, all_reduce_sum

@@ -13,15 +13,15 @@ from pytorch_lightning import LightningDataModule
 
 from magna_scale.data.datasets import find_source, open_store, staged
 from magna_scale.data.graph import Graph
+from magna_scale.data.readers.tables.options import DEFAULT_TABLES, Tables
+from magna_scale.data.readers.tables.source import TableSource
 from magna_scale.data.schema import Schema
-from magna_scale.data.tables.options import DEFAULT_TABLES, Tables
-from magna_scale.data.tables.source import TableSource
 from magna_scale.errors import InputError, check_choice, check_count, check_fraction
 from magna_scale.inference.budget import FLOAT, Budget, default_host_bytes
+from magna_scale.runs.checkpoint import describe
 from magna_scale.sampling.loader import BatchLoader
 from magna_scale.sampling.neighbor import NeighborSampler
 from magna_scale.sampling.sampler import Sampler
-from magna_scale.training.checkpoint import describe
 from magna_scale.training.resources import free_gpu_bytes, least_free_gpu_bytes, sampling_threads
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ class GraphDataModule(LightningDataModule):
         A negative ``y`` is no label. The options are the constructor's, and ``x`` is scaled only with ``standardize``.
         The graph is copied into a store, which checkpoints name as their dataset.
         """
-        from magna_scale.data.pyg import DataSource
+        from magna_scale.data.readers.pyg import DataSource
 
         plan = cls(**options)
         return cls(

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from magna_scale.errors import InputError
 from magna_scale.inference.propagation import CorrectAndSmooth, check_room
+from magna_scale.runs.ranks import Ranks
 from magna_scale.training.datamodule import WholeGraph
-from magna_scale.training.ranks import Ranks
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """Where a run stands, and how Lightning is put back there.
 
 Lightning's own loop counters hold for one number of ranks, and what they mean depends on the hook that saved
-them. A ``Place`` holds for any number. To resume, the counters are dropped, and set from it as if the run had
+them. A ``TrainingPosition`` holds for any number. To resume, the counters are dropped, and set as if the run had
 come this far with the present ranks. All reliance on the insides of Lightning's loops is in this file.
 """
 
@@ -12,12 +12,12 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import EarlyStopping
 from pytorch_lightning.loops.evaluation_loop import RestartStage
 
+from magna_scale.runs.checkpoint import KEY
 from magna_scale.sampling.loader import BatchLoader
-from magna_scale.training.checkpoint import KEY
 from magna_scale.training.schedule import skip_to, spans_the_run
 
 
-class Place(NamedTuple):
+class TrainingPosition(NamedTuple):
     epoch: int
     position: int  # the epoch's batches that have been trained on, over all ranks
     validating: bool  # whether the validation after the latest step is still to be done
@@ -34,11 +34,11 @@ class Place(NamedTuple):
 
 class Resume(Callback):
     def __init__(self) -> None:
-        self._place: Place | None = None
+        self._place: TrainingPosition | None = None
         self._global_step = 0
 
     def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        self._place, self._global_step = Place(**checkpoint[KEY]["place"]), checkpoint["global_step"]
+        self._place, self._global_step = TrainingPosition(**checkpoint[KEY]["place"]), checkpoint["global_step"]
         del checkpoint["loops"]
         if spans_the_run(module.make_scheduler):  # type: ignore[arg-type]
             checkpoint["lr_schedulers"] = []

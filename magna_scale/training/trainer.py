@@ -9,10 +9,10 @@ from pytorch_lightning.plugins.io import CheckpointIO
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from magna_scale.cli.config import Config
 from magna_scale.errors import InputError
+from magna_scale.runs.checkpoint import AtomicCheckpointIO
 from magna_scale.training.allocation import fit_to_allocation
-from magna_scale.training.checkpoint import AtomicCheckpointIO
-from magna_scale.training.config import Config
 
 
 def build_trainer(config: Config) -> Trainer:

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from magna_scale.adjacency import Adjacency
-from magna_scale.memory import aligned_empty, transposed
+from magna_scale.native.memory import aligned_empty, transposed
 from magna_scale.ops.cpu import simd
 from magna_scale.ops.cpu.hops import hop, hop_backward, sort_weights, unsort_gradient
 from magna_scale.ops.cpu.threads import row_shares
@@ -22,8 +22,8 @@ from magna_scale.ops.cpu.threads import row_shares
 LANES = (32, 16, 8)  # a head is padded to the narrowest vector, then covered by the widest that fit
 
 
-class Band:
-    """Room for ``count`` states of ``heads`` heads side by side, and the tiles that cover their channels."""
+class HeadBuffers:
+    """RowAllocator for ``count`` states of ``heads`` heads side by side, and the tiles that cover their channels."""
 
     def __init__(self, count: int, heads: int, value: Tensor, weight: Tensor) -> None:
         num_nodes, _, channels = value.shape
@@ -52,17 +52,17 @@ def padded_width(channels: int) -> int:
     return -(-channels // LANES[-1]) * LANES[-1]
 
 
-def bands(count: int, value: Tensor, weight: Tensor) -> Iterator[tuple[slice, Band]]:
-    """The heads in turn, with a band whose first state holds their values."""
+def head_groups(count: int, value: Tensor, weight: Tensor) -> Iterator[tuple[slice, HeadBuffers]]:
+    """The heads in turn, with buffers whose first state holds their values."""
     together = max(LANES[0] // max(padded_width(value.size(2)), 1), 1)
-    first, band = 0, None
+    first, buffers = 0, None
     while first < value.size(1):
         size = together if first + together <= value.size(1) else 1
-        if band is None or band.heads != size:
-            band = Band(count, size, value, weight)
+        if buffers is None or buffers.heads != size:
+            buffers = HeadBuffers(count, size, value, weight)
         heads = slice(first, first + size)
-        band.states[0].copy_(value[:, heads])
-        yield heads, band
+        buffers.states[0].copy_(value[:, heads])
+        yield heads, buffers
         first += size
 
 
@@ -74,12 +74,12 @@ class Diffusion(torch.autograd.Function):
         rowptr, col, weight = adjacency.rowptr.numpy(), adjacency.col.numpy(), weight.detach()
         out = value.new_empty(value.shape)
         with row_shares(rowptr) as shares:
-            for heads, band in bands(min(hops + 1, 3), value, weight):
+            for heads, buffers in head_groups(min(hops + 1, 3), value, weight):
                 edges, latest = (shares, rowptr, col, transposed(weight[heads])), 0
                 for index in range(hops):
                     previous, latest = latest, 1 + index % 2
-                    band.hop(edges, alpha, previous, latest)
-                out[:, heads].copy_(band.states[latest])
+                    buffers.hop(edges, alpha, previous, latest)
+                out[:, heads].copy_(buffers.states[latest])
         return out
 
     @staticmethod
@@ -91,18 +91,18 @@ class Diffusion(torch.autograd.Function):
         colptr, row, position = (tensor.numpy() for tensor in adjacency.by_source())
         grad_value, grad_weight = value.new_empty(value.shape), weight.new_empty(weight.shape)
         with row_shares(rowptr) as target_shares, row_shares(colptr) as source_shares:
-            for heads, band in bands(hops + 2, value, weight):
+            for heads, buffers in head_groups(hops + 2, value, weight):
                 weights = transposed(weight[heads])
                 for index in range(hops - 1):
-                    band.hop((target_shares, rowptr, col, weights), alpha, index, index + 1)
+                    buffers.hop((target_shares, rowptr, col, weights), alpha, index, index + 1)
 
                 # Each state in turn becomes its own gradient, and the last sums what the restarts owe the first.
-                band.states[hops].copy_(grad[:, heads])
-                band.states[-1].zero_()
+                buffers.states[hops].copy_(grad[:, heads])
+                buffers.states[-1].zero_()
                 sorted_weight, sorted_grad = np.empty((2, *weights.shape), weights.dtype)
                 sort_weights(position, weights, sorted_weight, sorted_grad)
                 for index in reversed(range(hops)):
-                    band.hop_backward((source_shares, colptr, row, sorted_weight, sorted_grad), alpha, index)
+                    buffers.hop_backward((source_shares, colptr, row, sorted_weight, sorted_grad), alpha, index)
                 unsort_gradient(position, sorted_grad, grad_weight[heads].numpy())
-                torch.add(band.states[0], band.states[-1], out=grad_value[:, heads])
+                torch.add(buffers.states[0], buffers.states[-1], out=grad_value[:, heads])
         return grad_value, grad_weight, None, None, None

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import prange
 
-from magna_scale.jit import kernel
+from magna_scale.native.jit import kernel
 from magna_scale.ops.cpu import simd
 
 LOOKAHEAD = 16  # edges between asking for a row and reading it

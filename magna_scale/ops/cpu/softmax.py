@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from magna_scale.adjacency import Adjacency
-from magna_scale.jit import kernel
-from magna_scale.memory import transposed
+from magna_scale.native.jit import kernel
+from magna_scale.native.memory import transposed
 from magna_scale.ops.cpu.exponential import exp_in_place
 from magna_scale.ops.cpu.threads import row_shares
 

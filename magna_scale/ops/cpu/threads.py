@@ -11,7 +11,7 @@ import numba
 import numpy as np
 import torch
 
-from magna_scale.jit import kernel
+from magna_scale.native.jit import kernel
 
 ROW_COST = 4  # starting and storing a row takes about as long as this many edges
 

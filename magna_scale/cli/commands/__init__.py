@@ -1,0 +1,1 @@
+"""One file for each command, with a function of its name that takes the parsed config. ``cli.keys`` lists them."""

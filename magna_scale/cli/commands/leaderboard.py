@@ -1,0 +1,125 @@
+"""Training and scoring each seed that needs it.
+
+Each command gets a process of its own, because Lightning starts ranks by running the process's command again.
+"""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+
+from magna_scale.cli.config import Config
+from magna_scale.errors import InputError, check_count
+from magna_scale.leaderboard.ranking import write_ranking
+from magna_scale.leaderboard.report import write_report
+from magna_scale.leaderboard.runs import SPLIT_COMMANDS, FinishedRun, hyperparameters
+from magna_scale.runs.directory import RunDirectory
+from magna_scale.runs.results import check_destination
+from magna_scale.runs.signals import STOP_SIGNALS, Interrupted
+
+log = logging.getLogger(__name__)
+
+
+def leaderboard(config: Config) -> None:
+    options = config.config
+    if options.out is None:
+        raise InputError("leaderboard needs a folder for its runs and its report; add --out DIR.")
+    if options.collect and options.rank:
+        raise InputError("--collect reports one config's seeds, and --rank compares configs; give one of them.")
+    check_count("--seeds", options.seeds)
+    out = Path(options.out).expanduser()
+    if (options.collect or options.rank) and not out.is_dir():
+        raise InputError(f"There is no folder {out}; give --out the one that holds the runs.")
+    if options.rank:
+        write_ranking(out)
+        return
+    paths = {seed: out / f"seed-{seed}" for seed in range(options.seeds)}
+    if others := sorted(path.name for path in {*out.glob("seed-*")} - {*paths.values()} if path.is_dir()):
+        log.info("Left out, as --seeds is %d: %s", options.seeds, ", ".join(others))
+    if options.collect:
+        paths = {seed: path for seed, path in paths.items() if path.exists()}
+        if not paths:
+            raise InputError(
+                f"{out} holds none of seed-0 to seed-{options.seeds - 1}; give --out the folder that does."
+            )
+        log.info("Collecting %d runs, with the settings that they recorded.", len(paths))
+    else:
+        _run_seeds(config, paths)
+    write_report(out, [_finished(seed, path) for seed, path in paths.items()], options.external_data)
+
+
+def _run_seeds(config: Config, paths: dict[int, Path]) -> None:
+    _check_trainable(config)
+    check_destination(paths[0])
+    settings, store = config.settings(), config.datamodule.graph.store
+    finished = {seed for seed, path in paths.items() if RunDirectory(path).read_status().get("finished")}
+    for seed in sorted(finished):  # before hours go into the others
+        _finished(seed, paths[seed]).check_same(hyperparameters(settings), store.fingerprint, "this command")
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml", encoding="utf-8") as file:
+        yaml.safe_dump(settings, file)
+        file.flush()
+        for seed, path in paths.items():
+            log.info("Seed %d: %s", seed, "already trained" if seed in finished else "training")
+            flags = f"--config={file.name}", f"--seed_everything={seed}"
+            if seed not in finished:
+                _call(seed, "fit", *flags, f"--trainer.default_root_dir={path.absolute()}")
+            run = _finished(seed, path)
+            for command in SPLIT_COMMANDS.values():
+                with suppress(InputError):
+                    if run.result(command)["correct_and_smooth"] == config.smoothing_settings():
+                        continue
+                _call(seed, command, *flags, f"--ckpt_path={run.directory.best.absolute()}")
+
+
+def _finished(seed: int, path: Path) -> FinishedRun:
+    run = FinishedRun(path)
+    if run.seed != seed:
+        raise InputError(f"{path} was trained with seed {run.seed}. Move it away, and train seed {seed} there.")
+    return run
+
+
+def _check_trainable(config: Config) -> None:
+    trainer = config.config.trainer
+    if config.config.data.evaluation != "exact":
+        raise InputError("A leaderboard takes no sampled scores; set data.evaluation to exact.")
+    if trainer.default_root_dir is not None:
+        raise InputError("Each seed's run directory goes in --out; leave trainer.default_root_dir out.")
+    if not config.saves_checkpoints or 0 in (trainer.limit_val_batches, trainer.limit_test_batches):
+        raise InputError("Each seed is chosen on validation and then tested; leave both on, and checkpoints too.")
+    if any(int(os.environ.get(name, 1)) > 1 for name in ("SLURM_STEP_NUM_TASKS", "WORLD_SIZE")):
+        raise InputError(
+            "leaderboard is one process, which starts trainer.devices ranks itself. "
+            "Start it as one task, or submit slurm/seeds.sbatch and then use --collect."
+        )
+
+
+def _call(seed: int, command: str, *flags: str) -> None:
+    """Run a command to its end. A request to stop is passed on, so that the run saves first."""
+    received: list[int] = []
+    with subprocess.Popen([sys.executable, "-m", "magna_scale", command, *flags]) as child:
+
+        def relay(signum: int, _: object) -> None:
+            received.append(signum)
+            if signum != signal.SIGINT:  # the terminal sends Ctrl-C to both, and a second would not let it save
+                child.send_signal(signum)
+
+        previous = {signum: signal.signal(signum, relay) for signum in STOP_SIGNALS}
+        try:
+            status = child.wait()
+        finally:
+            for signum, handler in previous.items():
+                signal.signal(signum, handler)
+    if stops := received or [signum for signum in STOP_SIGNALS if status in (128 + signum, -signum)]:
+        log.info("Stopped in seed %d. The same command continues from there.", seed)
+        raise Interrupted(stops[-1])
+    if status:
+        raise InputError(
+            f"{command} of seed {seed} ended with status {status}. Put right what it printed, and run this again; "
+            "finished seeds are kept."
+        )

@@ -1,0 +1,23 @@
+"""``magna-scale prepare``."""
+
+import logging
+from pathlib import Path
+
+from magna_scale.cli.config import Config
+
+log = logging.getLogger(__name__)
+
+
+def prepare(config: Config) -> None:
+    data = config.datamodule
+    if config.config["download_only"]:
+        if not isinstance(data.source, Path):
+            data.source.download()
+        log.info(
+            "%s needs no further download. Run prepare without --download_only to convert it.",
+            data.dataset,
+        )
+        return
+    data.prepare_data()
+    store = data.graph.store
+    log.info("\n".join([store.summary(), *store.notes, f"Store: {store.path}"]))

@@ -1,0 +1,129 @@
+"""The commands, their defaults, and the config keys that belong to no class. It imports no torch."""
+
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from magna_scale.data.readers.tables.options import DEFAULT_TABLES
+
+COMMANDS = {
+    "prepare": "Download, convert and partition a dataset ahead of a job.",
+    "fit": "Train. The same command on the same run directory continues an unfinished run.",
+    "validate": "Score a checkpoint on the validation nodes, and write validate.json.",
+    "test": "Score a checkpoint on the test nodes, and write test.json.",
+    "predict": "Classify every node with a checkpoint, and write predictions.parquet, or a CSV file.",
+    "analyze": "Describe a checkpoint's training, classes and attention, and write analysis.html.",
+    "leaderboard": "Train and score several seeds, and write the report for an OGB submission.",
+}
+
+# What applies where neither a config nor the class itself says otherwise.
+DEFAULTS: dict[str, Any] = {
+    "seed_everything": 0,
+    "data": {"sampler": {"class_path": "magna_scale.NeighborSampler"}},
+    "model": {"network": {"class_path": "magna_scale.MAGNA", "init_args": {"hidden_channels": 64, "num_layers": 2}}},
+    "optimizer": {"class_path": "torch.optim.AdamW", "init_args": {"lr": 0.01}},
+    "lr_scheduler": {"class_path": "magna_scale.WarmupCosineLR"},
+    "trainer": {
+        "num_sanity_val_steps": 0,
+        "log_every_n_steps": 1,
+        "enable_model_summary": False,
+    },
+}
+
+DEFAULT_EPOCHS = 10  # if neither trainer.max_epochs nor trainer.max_steps is set
+
+# The network's arguments that come from the data, and the attribute of GraphDataModule that gives each.
+FROM_DATA = {"in_channels": "num_features", "out_channels": "num_classes", "num_relations": "num_relations"}
+
+# The data keys that suit one machine, and so stay out of checkpoints.
+MACHINE_DATA_KEYS = ("stage_dir", "num_workers", "features_on_gpu", "gpu_memory_gb", "memory_gb", "scratch_dir")
+
+# The arguments of NodeClassifier that are keys under `model`, with their defaults.
+MODEL_KEYS: dict[str, Any] = {
+    "label_smoothing": 0.0,
+    "consistency_weight": 0.0,
+    "consistency_temperature": 0.5,
+    "class_weights": None,
+    "monitor": "accuracy",
+}
+
+METRICS = {"accuracy": "accuracy", "macro_f1": "macro-F1", "roc_auc": "ROC-AUC"}
+
+# Keys that a stored config may lack, and the values with which it was then trained.
+OPTIONAL_KEYS: dict[str, dict[str, Any]] = {
+    "model": MODEL_KEYS,
+    "data": {
+        "use_features": True,
+        "label_input": False,
+        "hidden_share": 0.5,
+        "normalize_rows": False,
+        "tables": asdict(DEFAULT_TABLES),
+    },
+}
+
+
+class Key(NamedTuple):
+    name: str
+    type: Any
+    default: Any
+    help: str
+
+
+# Every command accepts these, so that one config file serves them all.
+TRAINING_KEYS = [
+    Key(
+        "early_stopping.patience",
+        int | None,
+        None,
+        "Stop after this many validations without a better model.monitor; null never stops early.",
+    ),
+    Key("early_stopping.min_delta", float, 0.0, "The gain in that score that counts as better."),
+    Key("checkpoint_minutes", float, 10.0, "Write last.ckpt this often, as well as between epochs."),
+    Key(
+        "tf32", bool, False, "Let GPUs from the A100 on multiply float32 matrices in TF32: faster, with 10-bit inputs."
+    ),
+]
+
+_NORMS = "With degrees D, DAD is D^-1/2 A D^-1/2, DA is D^-1 A, and AD is A D^-1."
+SMOOTHING_KEYS = [
+    Key(f"correct_and_smooth.{name}", *rest)  # type: ignore[arg-type]
+    for name, *rest in [
+        ("enabled", bool, False, "Refine the results of validate, test and predict with the training labels."),
+        ("num_correction_layers", int, 50, "Steps that spread the training nodes' errors; 0 only smooths."),
+        ("correction_alpha", float, 0.8, "The share of each such step that comes from the neighbors."),
+        ("correction_norm", str, "DAD", f"The edges' weights in those steps. {_NORMS}"),
+        ("scale", float | None, None, "Multiplies the spread errors; null scales each to the training nodes' mean."),
+        ("num_smoothing_layers", int, 50, "Steps that spread the corrected predictions and the training labels."),
+        ("smoothing_alpha", float, 0.8, "The share of each such step that comes from the neighbors."),
+        ("smoothing_norm", str, "DAD", "The edges' weights in those steps: DAD, DA or AD."),
+    ]
+]
+
+_EVALUATING = [
+    Key("ckpt_path", str | None, None, "The checkpoint. It supplies the model and data settings; flags win."),
+    Key(
+        "out",
+        str | None,
+        None,
+        "The file or folder for the result, instead of the checkpoint's run directory.",
+    ),
+]
+COMMAND_KEYS = {
+    "prepare": [Key("download_only", bool, False, "Only download, as on a login node; convert later, offline.")],
+    "fit": [Key("ckpt_path", str | None, None, "A checkpoint to continue from, with its settings; flags win.")],
+    "validate": _EVALUATING,
+    "test": _EVALUATING,
+    "predict": [*_EVALUATING, Key("embeddings", bool, False, "Also write each node's output of the last block.")],
+    "analyze": [
+        *_EVALUATING,
+        Key("split", str, "valid", "The nodes whose classes are scored: valid or test."),
+        Key("node", str | None, None, "A node whose multi-hop attention is listed, by its id."),
+        Key("top", int, 20, "How many nodes that list holds, for each block."),
+    ],
+    "leaderboard": [
+        Key("out", str | None, None, "The folder for the runs, seed-0, seed-1 and so on, and for the report."),
+        Key("seeds", int, 10, "How many seeds, counted from 0. They take the place of seed_everything."),
+        Key("collect", bool, False, "Train nothing: report the runs that are in --out, as from slurm/seeds.sbatch."),
+        Key("rank", bool, False, "Train and test nothing: rank the configs of all runs beneath --out on validation."),
+        Key("external_data", str | None, None, "For the report: the data that you used beyond the dataset's own."),
+    ],
+}

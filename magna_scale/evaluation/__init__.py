@@ -1,1 +1,0 @@
-"""Scores, and the files that report them."""

@@ -1,0 +1,57 @@
+"""Making large arrays cheap on the CPU: huge pages, aligned rows, reused pages and prefetching."""
+
+import ctypes
+import math
+import platform
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from torch import Tensor
+
+CACHE_LINE = 64
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def keep_freed_pages() -> None:
+    """Have this process reuse a training step's memory. glibc would hand it back, and fault it in at the next."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        # Either setting freezes the other, so the second alone would leave almost every array to mmap.
+        if mallopt(M_MMAP_THRESHOLD, 2**26) or mallopt(M_MMAP_THRESHOLD, 2**25):
+            mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def transposed(matrix: Tensor) -> np.ndarray:
+    """Contiguous. The extra axis avoids torch's routine for matrices, which is slow on narrow ones."""
+    return matrix.detach().T[None].contiguous()[0].numpy()
+
+
+def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """NumPy asks Linux for huge pages, which torch does not. Torch starts on a cache line, which NumPy does not."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    block = np.empty(size + CACHE_LINE, np.uint8)
+    start = -block.ctypes.data % CACHE_LINE
+    return block[start : start + size].view(dtype).reshape(shape)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """In a kernel, start bringing ``array.flat[index]`` into the cache. An index out of bounds does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        emit_prefetch(builder, builder.gep(data, [context.cast(builder, args[1], index, types.intp)]))
+
+    return types.void(array, index), generate
+
+
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    read, all_levels, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+    builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), read, all_levels, data])

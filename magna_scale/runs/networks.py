@@ -1,0 +1,57 @@
+"""Building the network that a config names, which may be a user's own class."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.parameter import is_lazy
+
+from magna_scale.errors import InputError
+from magna_scale.runs.checkpoint import build_network, import_class
+
+
+def accepted_sizes(class_path: str, sizes: dict[str, int]) -> dict[str, int]:
+    """A network that has other names for its input and output widths gets those from the config."""
+    parameters = _parameters(class_path)
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return sizes
+    return {name: size for name, size in sizes.items() if name in parameters or name == "num_relations"}
+
+
+def checked_network(class_path: str, arguments: dict[str, Any]) -> nn.Module:
+    try:
+        network = build_network({"class_path": class_path, "init_args": arguments})
+    except Exception as error:
+        # jsonargparse gives None to a required argument that has no annotation, and some classes can do with that.
+        required = [name for name, each in _parameters(class_path).items() if each.default is each.empty]
+        if unset := [f"model.network.{name}" for name in required if name in arguments and arguments[name] is None]:
+            raise InputError(f"{class_path} cannot be built ({error}); set {' and '.join(unset)}.") from error
+        raise
+    try:
+        inspect.signature(network.forward).bind_partial("x", "edge_index")
+    except TypeError as error:
+        raise InputError(f"{class_path} is called with two tensors; give it forward(x, edge_index).") from error
+    return network
+
+
+def materialize(network: nn.Module, num_features: int, relations: bool) -> None:
+    """Give shapes to lazy layers, such as ``GCNConv(-1, 16)``. DDP and checkpoints need them before the first batch."""
+    if not any(map(is_lazy, network.parameters())):
+        return
+    modes = {module: module.training for module in network.modules()}
+    caching = [module for module in modes if getattr(module, "cached", False) is True]
+    for module in caching:  # PyG's layers would keep these edges for good
+        vars(module)["cached"] = False
+    types = {"edge_type": torch.zeros(2, dtype=torch.long)} if relations else {}
+    with torch.no_grad():
+        network.eval()(torch.ones(2, num_features), torch.tensor([[0, 1], [1, 0]]), **types)
+    for module, training in modes.items():
+        module.training = training
+    for module in caching:
+        vars(module)["cached"] = True
+
+
+def _parameters(class_path: str) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(import_class(class_path).__init__).parameters  # type: ignore[misc]

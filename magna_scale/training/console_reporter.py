@@ -1,0 +1,51 @@
+"""What ``fit`` tells the user, beside the progress bar."""
+
+import logging
+import shlex
+from typing import Any
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from magna_scale.cli.keys import METRICS
+from magna_scale.runs.directory import RunDirectory
+from magna_scale.sampling.cluster import ClusterSampler
+from magna_scale.sampling.neighbor import NeighborSampler
+from magna_scale.training.classifier import NodeClassifier
+from magna_scale.training.datamodule import GraphDataModule
+
+log = logging.getLogger(__name__)
+
+
+class ConsoleReporter(Callback):
+    def __init__(self, data: GraphDataModule, run: RunDirectory) -> None:
+        self.store, self.sampler, self.run = data.graph.store, data.sampler, run
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        size = "the whole graph"
+        if isinstance(self.sampler, NeighborSampler | ClusterSampler):
+            unit = "target nodes" if isinstance(self.sampler, NeighborSampler) else "parts"
+            size = f"{self.sampler.batch_size * trainer.world_size * trainer.accumulate_grad_batches:,} {unit}"
+        parameters = sum(parameter.numel() for parameter in module.parameters())
+        log.info("\n".join([self.store.summary(), *self.store.notes]))
+        log.info(f"{type(module.network).__name__}, {parameters:,} parameters; {self.sampler}")
+        log.info(f"Ranks: {trainer.world_size} on {module.device.type}. Effective batch size: {size}.")
+        log.info(f"Run directory: {self.run.path}")
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        assert isinstance(module, NodeClassifier)
+        if trainer.progress_bar_callback is None and not trainer.sanity_checking:
+            score = f"validation {METRICS[module.monitor]} on {self.store.title} {module.scores[module.monitor]:.2%}"
+            log.info(f"Step {trainer.global_step}: {score}")
+
+    def conclude(self, trainer: Trainer, epochs: int, best: dict[str, Any]) -> None:
+        stopping = trainer.early_stopping_callback
+        stalled = stopping is not None and stopping.wait_count >= stopping.patience
+        why = ", as validation stopped improving" if stalled else ", ahead of its limit" if trainer.should_stop else ""
+        log.info(f"Finished after {trainer.global_step} steps in {epochs} epochs{why}.")
+        if best:
+            module = trainer.lightning_module
+            assert isinstance(module, NodeClassifier)
+            score = f"{best[module.monitor]:.2%}, in epoch {best['epoch']}"
+            log.info(f"Best validation {METRICS[module.monitor]} on {self.store.title}: {score}.")
+        if self.run.best.exists():
+            log.info(f"Next: magna-scale test --ckpt_path {shlex.quote(str(self.run.best))}")
