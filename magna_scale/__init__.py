@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from magna_scale.adjacency import Adjacency
     from magna_scale.analysis.attention import multi_hop_attention
     from magna_scale.data.readers.tables.options import Tables
+    from magna_scale.errors import InputError
+    from magna_scale.inference.predictor import Predictor, load
     from magna_scale.nn.conv import MAGNAConv
     from magna_scale.nn.model import MAGNA
     from magna_scale.ops.attention import attention_diffusion
@@ -27,12 +29,15 @@ __all__ = [
     "ClusterSampler",
     "FullGraphSampler",
     "GraphDataModule",
+    "InputError",
     "MAGNAConv",
     "NeighborSampler",
     "NodeClassifier",
+    "Predictor",
     "Tables",
     "WarmupCosineLR",
     "attention_diffusion",
+    "load",
     "multi_hop_attention",
 ]
 
@@ -43,12 +48,15 @@ _MODULES = {
     "ClusterSampler": "sampling.cluster",
     "FullGraphSampler": "sampling.full",
     "GraphDataModule": "training.datamodule",
+    "InputError": "errors",
     "MAGNAConv": "nn.conv",
     "NeighborSampler": "sampling.neighbor",
     "NodeClassifier": "training.classifier",
+    "Predictor": "inference.predictor",
     "Tables": "data.readers.tables.options",
     "WarmupCosineLR": "training.schedule",
     "attention_diffusion": "ops.attention",
+    "load": "inference.predictor",
     "multi_hop_attention": "analysis.attention",
 }
 

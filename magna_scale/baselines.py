@@ -13,6 +13,7 @@ from magna_scale.adjacency import Adjacency
 from magna_scale.errors import check_choice, check_count, check_fraction
 from magna_scale.nn.conv import check_width
 from magna_scale.nn.dense import ROWS, Linear
+from magna_scale.nn.model import constructor_arguments
 from magna_scale.ops.dropout import Dropout
 
 __all__ = ["APPNP", "GAT", "GCN", "GraphSAGE", "JKNet"]
@@ -33,9 +34,13 @@ class GCN(nn.Module):
         self, in_channels: int, hidden_channels: int, num_layers: int, out_channels: int, *, dropout: float = 0.5
     ) -> None:
         super().__init__()
+        self.init_args = constructor_arguments(locals())
         self.dropout = _dropout(dropout)
         sizes = _sizes(in_channels, hidden_channels, num_layers, out_channels)
         self.convs = nn.ModuleList(_with_our_linear(pyg.GCNConv(*size)) for size in sizes)
+
+    def receptive_hops(self) -> int:
+        return len(self.convs) + 1  # the farthest nodes count with their degrees
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         for index, conv in enumerate(self.convs):
@@ -70,6 +75,7 @@ class GAT(nn.Module):
         output_heads: int = 1,
     ) -> None:
         super().__init__()
+        self.init_args = constructor_arguments(locals())
         check_width("hidden_channels", hidden_channels, heads)
         check_count("output_heads", output_heads)
         self.dropout, self.residual = _dropout(dropout), residual
@@ -77,6 +83,9 @@ class GAT(nn.Module):
         convs = [pyg.GATConv(inputs, outputs // heads, heads, dropout=dropout) for inputs, outputs in hidden]
         convs.append(pyg.GATConv(*last, output_heads, concat=False, dropout=dropout))
         self.convs = nn.ModuleList(map(_with_our_linear, convs))
+
+    def receptive_hops(self) -> int:
+        return len(self.convs)
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         for index, conv in enumerate(self.convs[:-1]):
@@ -110,11 +119,15 @@ class APPNP(nn.Module):
         dropout: float = 0.5,
     ) -> None:
         super().__init__()
+        self.init_args = constructor_arguments(locals())
         check_count("hops", hops, minimum=0)
         check_fraction("alpha", alpha)
         self.dropout, self.propagation = _dropout(dropout), pyg.APPNP(hops, alpha)
         sizes = _sizes(in_channels, hidden_channels, num_layers, out_channels)
         self.linears = nn.ModuleList(Linear(*size) for size in sizes)
+
+    def receptive_hops(self) -> int:
+        return self.propagation.K + 1  # the farthest nodes count with their degrees
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         for index, linear in enumerate(self.linears):
@@ -145,11 +158,15 @@ class JKNet(nn.Module):
         dropout: float = 0.5,
     ) -> None:
         super().__init__()
+        self.init_args = constructor_arguments(locals())
         check_choice("mode", mode, ("cat", "max"))
         self.dropout, self.jump = _dropout(dropout), pyg.JumpingKnowledge(mode)
         sizes = _sizes(in_channels, hidden_channels, num_layers, hidden_channels)
         self.convs = nn.ModuleList(_with_our_linear(pyg.GCNConv(*size)) for size in sizes)
         self.classifier = Linear(hidden_channels * (num_layers if mode == "cat" else 1), out_channels)
+
+    def receptive_hops(self) -> int:
+        return len(self.convs) + 1  # the farthest nodes count with their degrees
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         outputs = [x]
@@ -183,11 +200,15 @@ class GraphSAGE(nn.Module):
         batch_norm: bool = False,
     ) -> None:
         super().__init__()
+        self.init_args = constructor_arguments(locals())
         self.dropout = _dropout(dropout)
         sizes = _sizes(in_channels, hidden_channels, num_layers, out_channels)
         self.convs = nn.ModuleList(pyg.SAGEConv(*size) for size in sizes)
         norm = pyg.BatchNorm if batch_norm else nn.Identity
         self.norms = nn.ModuleList(norm(hidden_channels, allow_single_element=True) for _ in sizes[1:])
+
+    def receptive_hops(self) -> int:
+        return len(self.convs)
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         x, chunks = x.to_dense(), [(slice(None), edge_index)] if self.training else _by_targets(edge_index, len(x))

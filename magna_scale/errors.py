@@ -1,6 +1,6 @@
 """The error for a user's mistake, and the checks on single options that raise it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 
 NOT_FINITE = "The network gives NaN or infinity. Use an earlier checkpoint, or a wider precision."
@@ -8,6 +8,11 @@ NOT_FINITE = "The network gives NaN or infinity. Use an earlier checkpoint, or a
 
 class InputError(ValueError):
     """Something the user can put right. The command line prints it without a traceback."""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    items = list(map(str, names))
+    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
 
 
 def check_count(name: str, value: object, minimum: int = 1) -> None:

@@ -1,6 +1,5 @@
 """Writing files so that nobody ever reads half of one, and so that one process does the work for all."""
 
-import fcntl
 import logging
 import os
 import shutil
@@ -61,15 +60,17 @@ def one_builder(path: Path) -> Iterator[None]:
 
     The lock only saves work, since results are renamed into place, so a file system without locks will do.
     """
-    lock = path.with_name(f".{path.name}.lock")
-    with lock.open("a") as handle:
-        with suppress(OSError):
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                log.info("Waiting for another process to finish %s", path)
-                fcntl.flock(handle, fcntl.LOCK_EX)
+    from filelock import FileLock, Timeout  # most commands build nothing
+
+    lock = FileLock(path.with_name(f".{path.name}.lock"), fallback_to_soft=False)  # a soft one would outlive a kill
+    with suppress(OSError):
         try:
-            yield
-        finally:
-            lock.unlink(missing_ok=True)
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.info("Waiting for another process to finish %s", path)
+            lock.acquire()
+    try:
+        yield
+    finally:
+        Path(lock.lock_file).unlink(missing_ok=True)
+        lock.release()

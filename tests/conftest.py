@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
+# One cache of compiled kernels for all the tests' processes. SLURM's tasks would otherwise start one of their own.
+os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).parent.parent / ".pytest_cache/numba"))
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are defined
 

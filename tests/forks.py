@@ -19,7 +19,7 @@ from commands import TIMEOUT, child_environment
 from magna_scale.cli import main
 
 SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(["magna_scale.cli.commands.fit", "torch_geometric"])
+SERVER.set_forkserver_preload(["magna_scale.cli.commands.fit", "torch_geometric", "pretend_gpus"])
 
 
 def free_port():
@@ -28,7 +28,7 @@ def free_port():
 
 
 def fork(command, status=0, ranks=1):
-    """Each rank has one thread, and must end with ``status``. Returns what they printed."""
+    """Each rank has one thread, and must end with ``status``, or one of a set. Returns what they printed."""
     return fork_call(partial(main, [*shlex.split(command), f"--trainer.devices={ranks}"]), status, ranks)
 
 
@@ -45,7 +45,7 @@ def fork_call(function, status=0, ranks=1, **variables):
         try:
             for process in processes:
                 process.join(TIMEOUT)
-                assert process.exitcode == status, Path(log.name).read_text()
+                assert process.exitcode in (status if isinstance(status, set) else {status}), Path(log.name).read_text()
         finally:
             for process in processes:
                 process.kill()

@@ -1,18 +1,19 @@
 """One node's row of the diffusion matrix, from K sparse products and no dense matrix."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
-from torch import Tensor
+from torch import Tensor, nn
 
 from magna_scale.adjacency import Adjacency, as_adjacency
 from magna_scale.errors import InputError, check_count
-from magna_scale.nn.block import MAGNABlock
 from magna_scale.nn.conv import MAGNAConv, check_features
 from magna_scale.nn.model import MAGNA
+from magna_scale.nn.schedule import AllAtOnce
+from magna_scale.runs.networks import evaluating
 
 
 class MultiHopAttention(NamedTuple):
@@ -36,25 +37,29 @@ def multi_hop_attention(
         raise InputError(f"model is a {type(model).__name__}; pass a MAGNA, such as a NodeClassifier's network.")
     check_features(x, model.in_channels)
     check_node(node, len(x))
-    graph, rows = as_adjacency(edge_index, x), Rows(int(node))
-    modes = {module: module.training for module in model.modules()}
-    try:
-        x = model.eval().encoder(x)
-        for block in model.blocks:
-            assert isinstance(block, MAGNABlock)
-            conv = block.conv
-            attended, relation = conv.attended_edges(graph, edge_type)
-            diffused, weights = conv.propagate(*conv.project(block.norm(x)), attended, relation)
-            for weight in weights:
-                rows.add(conv, as_matrix(attended, weight))
-            x = block.combine(x, diffused.flatten(1))
-    finally:
-        for module, training in modes.items():
-            module.training = training
+    rows = DiffusionRows(int(node))
+    with evaluating(model):
+        model.run(x, _Observed(as_adjacency(edge_index, x), edge_type, rows))
     return rows.result()
 
 
-class Rows:
+class _Observed(AllAtOnce):
+    def __init__(self, adjacency: Adjacency, edge_type: Tensor | None, rows: "DiffusionRows") -> None:
+        super().__init__(adjacency, edge_type)
+        self.rows = rows
+
+    def block(self, block: Any, x: Tensor, last: bool) -> Tensor:
+        return block.run(x, self)
+
+    def convolve(self, conv: MAGNAConv, norm: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+        attended, relation = conv.attended_edges(self.adjacency, self.edge_type)
+        diffused, weights = conv.propagate(*conv.project(norm(x)), attended, relation)
+        for weight in weights:
+            self.rows.add(conv, as_matrix(attended, weight))
+        return x, diffused.flatten(1)
+
+
+class DiffusionRows:
     """Collects one node's rows, a head at a time."""
 
     def __init__(self, node: int) -> None:

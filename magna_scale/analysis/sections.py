@@ -14,7 +14,7 @@ from magna_scale.analysis import plots
 from magna_scale.analysis.attention import MultiHopAttention
 from magna_scale.analysis.measures import after_diffusion
 from magna_scale.analysis.statistics import Block
-from magna_scale.data.store import Store
+from magna_scale.data.graph import Graph
 
 CURVES = "train_loss", "val_loss", "val_accuracy"
 
@@ -65,20 +65,20 @@ def block(measured: Block) -> dict[str, Any]:
     }
 
 
-def node_lists(found: MultiHopAttention, store: Store, top: int) -> Iterator[dict[str, Any]]:
+def node_lists(found: MultiHopAttention, graph: Graph, top: int) -> Iterator[dict[str, Any]]:
     """For each block, the mean over its heads: its sum at each distance, and the nodes with the most of it."""
-    ids = store.ids()
+    ids = graph.store.ids()
     for weights in found.weights.mean(1):
         order = weights.argsort(descending=True, stable=True)[:top]
         columns = (each[order].tolist() for each in (found.nodes, found.distance, weights))
         yield {
             "by_distance": found.distance.bincount(weights).tolist(),
             "rows": [
-                {"node": ids[node], "distance": distance, "weight": weight, "label": training_label(store, node)}
+                {"node": ids[node], "distance": distance, "weight": weight, "label": training_label(graph, node)}
                 for node, distance, weight in zip(*columns, strict=True)
             ],
         }
 
 
-def training_label(store: Store, node: int) -> str | int | None:
-    return store.classes[store.labels[node]] if node in store.splits["train"] else None
+def training_label(graph: Graph, node: int) -> str | int | None:
+    return graph.task.classes[graph.store.labels[node]] if node in graph.store.splits["train"] else None

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from magna_scale.adjacency import Adjacency
-from magna_scale.analysis.attention import Rows, as_matrix
+from magna_scale.analysis.attention import DiffusionRows, as_matrix
 from magna_scale.analysis.measures import discrepancy, eigenvalues, spectrum_nodes
 from magna_scale.errors import NOT_FINITE, InputError
 from magna_scale.nn.conv import MAGNAConv
@@ -24,7 +24,7 @@ class Block:
 
 class AttentionStatistics:
     def __init__(self, node: int | None) -> None:
-        self.rows = None if node is None else Rows(node)
+        self.rows = None if node is None else DiffusionRows(node)
         self.blocks: dict[MAGNAConv, Block] = {}
         self.subgraph = np.empty(0, np.int64)
 

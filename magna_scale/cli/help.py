@@ -1,11 +1,9 @@
-"""``--help``. It reads the classes' docstrings from their source, because importing them takes seconds."""
+"""``--help``. It reads our classes' docstrings from their source, because importing them takes seconds."""
 
 import ast
-import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +13,16 @@ from magna_scale import _MODULES
 from magna_scale.cli.keys import (
     COMMAND_KEYS,
     COMMANDS,
-    DEFAULT_EPOCHS,
     DEFAULTS,
-    FROM_DATA,
     SMOOTHING_KEYS,
     TRAINING_KEYS,
 )
 from magna_scale.cli.recipes import recipes
+from magna_scale.cli.trainer_keys import TRAINER_KEYS
 from magna_scale.data.readers.tables.options import Tables
 
 WIDTH = 100
+MODULES = {**_MODULES, "DataSettings": "runs.data_settings"}
 Entry = tuple[str, str]  # a flag with its default, and what it means
 
 
@@ -59,7 +57,7 @@ def command_help(command: str) -> str:
                 "Seeds the weights, batches and dropout.",
             ),
         ],
-        "Data": [*_arguments("GraphDataModule", "data", {"sampler": "NeighborSampler"}, ("tables",)), *samplers],
+        "Data": [*_arguments("DataSettings", "data", {"sampler": "NeighborSampler"}, ("tables",)), *samplers],
         "Your own tables": [
             (_flag(f"data.tables.{key.arg_name}", asdict(Tables())[key.arg_name]), key.description or "")
             for key in docstring_parser.parse(Tables.__doc__ or "").params
@@ -70,7 +68,9 @@ def command_help(command: str) -> str:
                 "The network's class. Its feature, class and relation counts come from the data. "
                 "--model.network.help CLASS lists another class's arguments.",
             ),
-            *_arguments("MAGNA", "model.network", network["init_args"], skip=tuple(FROM_DATA)),
+            *_arguments(
+                "MAGNA", "model.network", network["init_args"], skip=("in_channels", "out_channels", "num_relations")
+            ),
             *_arguments("NodeClassifier", "model", skip=("network", "optimizer", "lr_scheduler")),
         ],
         "Training": [
@@ -91,7 +91,10 @@ def command_help(command: str) -> str:
             *((_flag(key.name, key.default), key.help) for key in TRAINING_KEYS),
         ],
         "Correct & Smooth": [(_flag(key.name, key.default), key.help) for key in SMOOTHING_KEYS],
-        "Trainer (Lightning's keys)": list(_trainer_arguments()),
+        "Trainer (Lightning's keys)": [
+            (_flag(f"trainer.{name}", DEFAULTS["trainer"].get(name, default)), text)
+            for name, (default, text) in TRAINER_KEYS.items()
+        ],
     }
     parts = [f"usage: magna-scale {command} [--config FILE_OR_RECIPE] [--KEY VALUE ...]", COMMANDS[command]]
     for title, entries in sections.items():
@@ -102,30 +105,10 @@ def command_help(command: str) -> str:
 def _arguments(
     name: str, prefix: str, defaults: dict[str, Any] | None = None, skip: tuple[str, ...] = (), note: str = ""
 ) -> Iterator[Entry]:
-    file = Path(__file__).parent.parent.joinpath(*_MODULES[name].split(".")).with_suffix(".py")
+    file = Path(__file__).parent.parent.joinpath(*MODULES[name].split(".")).with_suffix(".py")
     for argument, default, text in _documented(file, name):
         if argument not in skip:
             yield _flag(f"{prefix}.{argument}", (defaults or {}).get(argument, default)), note + text
-
-
-def _trainer_arguments() -> Iterator[Entry]:
-    spec = find_spec("pytorch_lightning")
-    assert spec is not None
-    assert spec.origin is not None
-    ours = {
-        "default_root_dir": "The run directory; a new one under runs/ if null.",
-        "max_epochs": f"Stop after this many epochs. If null, {DEFAULT_EPOCHS}, unless trainer.max_steps is set.",
-        "max_time": "Finish the run after this much training in all its jobs, as DD:HH:MM:SS.",
-        "logger": "Further Lightning loggers, beside metrics.csv; false turns all logging off.",
-        "enable_checkpointing": "false writes no best.ckpt and no last.ckpt.",
-        "devices": "How many GPUs or CPU processes to use on each node. srun and torchrun set it.",
-    }
-    for argument, default, text in _documented(Path(spec.origin).parent / "trainer" / "trainer.py", "Trainer"):
-        sentence = re.split(r"(?<=[a-z`)]{2}\.) (?=[A-Z])", re.sub(r":\w+:|`|~[\w.]+\.", "", text))[0]
-        yield (
-            _flag(f"trainer.{argument}", DEFAULTS["trainer"].get(argument, default)),
-            ours.get(argument, sentence),
-        )
 
 
 def _documented(file: Path, name: str) -> Iterator[tuple[str, Any, str]]:

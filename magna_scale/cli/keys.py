@@ -1,9 +1,6 @@
 """The commands, their defaults, and the config keys that belong to no class. It imports no torch."""
 
-from dataclasses import asdict
 from typing import Any, NamedTuple
-
-from magna_scale.data.readers.tables.options import DEFAULT_TABLES
 
 COMMANDS = {
     "prepare": "Download, convert and partition a dataset ahead of a job.",
@@ -30,35 +27,6 @@ DEFAULTS: dict[str, Any] = {
 }
 
 DEFAULT_EPOCHS = 10  # if neither trainer.max_epochs nor trainer.max_steps is set
-
-# The network's arguments that come from the data, and the attribute of GraphDataModule that gives each.
-FROM_DATA = {"in_channels": "num_features", "out_channels": "num_classes", "num_relations": "num_relations"}
-
-# The data keys that suit one machine, and so stay out of checkpoints.
-MACHINE_DATA_KEYS = ("stage_dir", "num_workers", "features_on_gpu", "gpu_memory_gb", "memory_gb", "scratch_dir")
-
-# The arguments of NodeClassifier that are keys under `model`, with their defaults.
-MODEL_KEYS: dict[str, Any] = {
-    "label_smoothing": 0.0,
-    "consistency_weight": 0.0,
-    "consistency_temperature": 0.5,
-    "class_weights": None,
-    "monitor": "accuracy",
-}
-
-METRICS = {"accuracy": "accuracy", "macro_f1": "macro-F1", "roc_auc": "ROC-AUC"}
-
-# Keys that a stored config may lack, and the values with which it was then trained.
-OPTIONAL_KEYS: dict[str, dict[str, Any]] = {
-    "model": MODEL_KEYS,
-    "data": {
-        "use_features": True,
-        "label_input": False,
-        "hidden_share": 0.5,
-        "normalize_rows": False,
-        "tables": asdict(DEFAULT_TABLES),
-    },
-}
 
 
 class Key(NamedTuple):

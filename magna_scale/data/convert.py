@@ -3,6 +3,7 @@
 import numpy as np
 
 from magna_scale.data.source import SPLITS, RawGraph
+from magna_scale.tasks.multiclass import Multiclass
 
 DIRECTIONS = ("forward", "reverse", "both")  # how the source listed an edge, by its code in the store
 ROWS_PER_BLOCK = 1 << 16
@@ -13,7 +14,7 @@ def to_arrays(graph: RawGraph, symmetrize: bool) -> dict[str, np.ndarray]:
     return {
         **_topology(graph, symmetrize),
         "features": np.ascontiguousarray(graph.features, np.float32),
-        "labels": graph.labels.astype(np.int64),
+        "labels": graph.labels.astype(Multiclass.dtype),
         **splits,
         **_statistics(graph.features, splits["train"]),
         **_ids(graph.ids),

@@ -1,5 +1,6 @@
 """A store as a network sees it: features scaled, edges typed, all as tensors."""
 
+import copy
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, TypeVar
@@ -11,8 +12,8 @@ from torch import Tensor
 from magna_scale.adjacency import Adjacency
 from magna_scale.data.communities import communities
 from magna_scale.data.convert import DIRECTIONS, ROWS_PER_BLOCK
+from magna_scale.data.encoding import Encoding
 from magna_scale.data.store import Store
-from magna_scale.errors import InputError
 from magna_scale.native import csr
 from magna_scale.native.jit import kernel
 from magna_scale.native.memory import aligned_empty, prefetch
@@ -24,36 +25,26 @@ T = TypeVar("T")
 
 
 class Graph:
-    def __init__(
-        self,
-        store: Store,
-        *,
-        normalize_rows: bool = False,
-        standardize: bool = False,
-        direction_as_relation: bool = False,
-        label_input: bool = False,
-    ) -> None:
-        if direction_as_relation and store.direction is None:
-            raise InputError(
-                f"data.direction_as_relation needs a directed graph with data.symmetrize on, and all edges "
-                f"of {store.title} are of one kind here. Set it to false."
-            )
-        self.store, self.normalize_rows, self.label_input = store, normalize_rows, label_input
-        self.num_inputs = store.num_features + label_input * store.num_classes
-        self.directions = len(DIRECTIONS) if direction_as_relation else 1
-        typed = direction_as_relation or store.edge_type is not None
-        self.num_relations = self.directions * max(store.num_edge_types, 1) if typed else None
-        self.scaling = np.stack([store.feature_mean, store.feature_std]) if standardize else None
+    def __init__(self, store: Store, encoding: Encoding | None = None) -> None:
+        self.store, self.encoding = store, (encoding or Encoding()).for_store(store)
+        self.task, self.label_input = self.encoding.task, self.encoding.label_input
+        self.num_inputs = store.num_features + self.label_input * self.task.width
+        self.directions = len(DIRECTIONS) if self.encoding.direction_as_relation else 1
+        self.num_relations = self.encoding.num_relations
+        self.scaling = None if self.encoding.scaling is None else np.array(self.encoding.scaling, np.float32)
         self.resident: Tensor | None = None  # all features, scaled, on a GPU
         self.kept_edges: dict[Hashable, Any] | None = None  # None keeps none
 
-    def rescale(self, scaling: np.ndarray | None) -> None:
-        if scaling is not None and scaling.shape != (2, self.store.num_features):
-            raise InputError(
-                f"The checkpoint scales {scaling.shape[-1]} features, and {self.store.title} has "
-                f"{self.store.num_features}. Use data with the features that it was trained on."
-            )
-        self.scaling, self.resident = None if scaling is None else scaling.astype(np.float32), None
+    def part(self, nodes: np.ndarray, rowptr: np.ndarray, col: np.ndarray, edges: np.ndarray) -> "Graph":
+        """As ``Store.part``, with this graph's encoding."""
+        part = copy.copy(self)
+        part.store = self.store.part(nodes, rowptr, col, edges)
+        part.release()
+        vars(part).pop("locality", None)
+        return part
+
+    def targets(self, nodes: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.store.labels[nodes])
 
     @torch.inference_mode(False)
     def keep_features_on(self, device: torch.device) -> None:
@@ -84,22 +75,21 @@ class Graph:
         return self.resident.index_select(0, torch.from_numpy(nodes).to(device))
 
     def features(self, nodes: np.ndarray) -> Tensor:
-        """[len(nodes), num_inputs] float32: the features and, with ``label_input``, a training node's one-hot label.
+        """[len(nodes), num_inputs] float32: the features and, with ``label_input``, a training node's label.
 
         Not in torch, so that a prefetching thread starts no pool of torch's.
         """
         x = aligned_empty((len(nodes), self.num_inputs), np.float32)
         scaling = np.empty((2, 0), np.float32) if self.scaling is None else self.scaling
         _gather_rows(self.store.features, nodes.astype(np.int64, copy=False), scaling[0], scaling[1], x)
-        if self.normalize_rows:
+        if self.encoding.normalize_rows:
             own = x[:, : self.store.num_features]
             sums = np.abs(own).sum(axis=1, keepdims=True)
             own /= np.where(sums > 0, sums, 1)
-        train, classes = self.store.splits["train"], x[:, self.store.num_features :]
-        classes[:] = 0
-        if self.label_input and len(train):
-            (rows,) = (train.take(train.searchsorted(nodes), mode="clip") == nodes).nonzero()
-            classes[rows, self.store.labels[nodes[rows]]] = 1
+        if self.label_input:
+            shown, labels = self.store.in_split("train", nodes), x[:, self.store.num_features :]
+            labels[:] = 0
+            labels[shown] = self.task.as_inputs(self.store.labels[nodes[shown]])
         return torch.from_numpy(x)
 
     def edge_type(self, edges: np.ndarray | slice = slice(None)) -> Tensor | None:

@@ -20,8 +20,3 @@ class Schema(TypedDict):
 
 
 MOST_NAMES = 1000  # classes, relations, or categories of one column
-
-
-def listing(names: object, most: int = 12) -> str:
-    items = list(map(str, names))  # type: ignore[call-overload]
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)

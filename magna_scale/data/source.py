@@ -69,7 +69,8 @@ def check_graph(graph: RawGraph) -> None:
         value = "NaN" if np.isnan(graph.features[row, column]) else "infinite"
         raise refuse("features", f"the feature in row {row + 1}, column {column + 1} is {value}")
     check_range("edges", "node", graph.edges, num_nodes)
-    check_range("labels", "class", graph.labels.clip(min=0) if graph.own else graph.labels, graph.num_classes)
+    labels = graph.labels.clip(min=0) if graph.own else graph.labels
+    check_range("labels", "class", labels, max(graph.num_classes, 1))
     memberships = np.zeros(num_nodes, np.int64)
     for split in SPLITS:
         nodes = graph.splits[split]

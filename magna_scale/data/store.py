@@ -4,6 +4,7 @@ import hashlib
 import json
 from itertools import pairwise
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,21 +33,7 @@ class Store:
                     f"The store {path} has format {version}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade magna-scale."
                 )
-            self.name: str = manifest["name"]
-            self.fingerprint: str = manifest["fingerprint"]
-            self.stand_in: bool = manifest["stand_in"]
-            self.symmetric: bool = manifest["symmetric"]
-            self.num_classes: int = manifest["num_classes"]
-            self.num_edge_types: int = manifest.get("num_edge_types", 0)
-            self.schema: Schema | None = manifest.get("schema")
-            self.notes: list[str] = manifest.get("notes", [])
-            self._arrays = arrays = {name: self._map(name, layout) for name, layout in manifest["arrays"].items()}
-            self.rowptr, self.col = arrays["rowptr"], arrays["col"]
-            self.direction, self.edge_type = arrays.get("direction"), arrays.get("edge_type")
-            self.features, self.labels = arrays["features"], arrays["labels"]
-            self.feature_mean, self.feature_std = arrays["feature_mean"], arrays["feature_std"]
-            self.splits = {split: arrays[split] for split in SPLITS}
-            self.num_nodes, self.num_features = self.features.shape
+            self._assign(manifest, {name: self._map(name, layout) for name, layout in manifest["arrays"].items()})
             self._check_indices()
         except InputError:
             raise
@@ -54,6 +41,46 @@ class Store:
             raise InputError(
                 f"The store {path} is damaged ({error}). Delete that folder, and it is built again."
             ) from error
+
+    @classmethod
+    def in_memory(cls, name: str, graph: RawGraph, symmetrize: bool) -> Self:
+        """A store that is in no file, and has no fingerprint."""
+        return cls._of_arrays(*_converted(name, graph, symmetrize))
+
+    @classmethod
+    def _of_arrays(cls, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        store = cls.__new__(cls)
+        store._assign({**manifest, "fingerprint": ""}, arrays)
+        return store
+
+    def _assign(self, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        self._manifest, self._arrays = manifest, arrays
+        self.name: str = manifest["name"]
+        self.fingerprint: str = manifest["fingerprint"]
+        self.stand_in: bool = manifest["stand_in"]
+        self.symmetric: bool = manifest["symmetric"]
+        self.num_classes: int = manifest["num_classes"]
+        self.num_edge_types: int = manifest.get("num_edge_types", 0)
+        self.schema: Schema | None = manifest.get("schema")
+        self.notes: list[str] = manifest.get("notes", [])
+        self.rowptr, self.col = arrays["rowptr"], arrays["col"]
+        self.direction, self.edge_type = arrays.get("direction"), arrays.get("edge_type")
+        self.features, self.labels = arrays["features"], arrays["labels"]
+        self.feature_mean, self.feature_std = arrays["feature_mean"], arrays["feature_std"]
+        self.splits = {split: arrays[split] for split in SPLITS}
+        self.num_nodes, self.num_features = self.features.shape
+
+    def part(self, nodes: np.ndarray, rowptr: np.ndarray, col: np.ndarray, edges: np.ndarray) -> Self:
+        """A copy in memory of ``nodes`` and of the edges at the positions ``edges``, numbered by place in ``nodes``."""
+        arrays = {name: self._arrays[name] for name in ("feature_mean", "feature_std")}
+        arrays |= {name: self._arrays[name][edges] for name in ("direction", "edge_type") if name in self._arrays}
+        arrays |= {split: self.in_split(split, nodes).nonzero()[0] for split in SPLITS}
+        arrays |= {"rowptr": rowptr, "col": col, "features": self.features[nodes], "labels": self.labels[nodes]}
+        return self._of_arrays({**self._manifest, "symmetric": False}, arrays)
+
+    def in_split(self, split: str, nodes: np.ndarray) -> np.ndarray:
+        members = self.splits[split]
+        return members.take(members.searchsorted(nodes), mode="clip") == nodes if len(members) else nodes < 0
 
     def __reduce__(self) -> tuple[type, tuple[Path, Path]]:
         """Another process maps the files itself, instead of receiving a copy."""
@@ -110,14 +137,12 @@ class Store:
                 raise ValueError(f"{name}.npy is not in rising order")
 
 
-def write_store(path: Path, name: str, graph: RawGraph, symmetrize: bool = True) -> None:
-    """Check and convert ``graph``. The folder appears whole or not at all."""
+def _converted(name: str, graph: RawGraph, symmetrize: bool) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     check_graph(graph)
     arrays = to_arrays(graph, symmetrize)
     manifest = {
         "format_version": FORMAT_VERSION,
         "name": name,
-        "fingerprint": _fingerprint(arrays, graph.num_classes),
         "stand_in": graph.stand_in,
         "symmetric": symmetrize or not graph.directed,
         "num_classes": graph.num_classes,
@@ -126,6 +151,13 @@ def write_store(path: Path, name: str, graph: RawGraph, symmetrize: bool = True)
         "notes": graph.notes,
         "arrays": {name: _layout(array) for name, array in arrays.items()},
     }
+    return manifest, arrays
+
+
+def write_store(path: Path, name: str, graph: RawGraph, symmetrize: bool = True) -> None:
+    """Check and convert ``graph``. The folder appears whole or not at all."""
+    manifest, arrays = _converted(name, graph, symmetrize)
+    manifest["fingerprint"] = _fingerprint(arrays, graph.num_classes)
     with atomic(path) as temporary:
         temporary.mkdir()
         for array_name, array in arrays.items():

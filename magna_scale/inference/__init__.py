@@ -1,1 +1,1 @@
-"""Exact inference over a whole graph, and the memory that it takes."""
+"""Running a trained network: exact evaluation, Correct & Smooth, and the Predictor."""

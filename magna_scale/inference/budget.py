@@ -14,6 +14,7 @@ from magna_scale.nn.model import MAGNA
 from magna_scale.ops import reference
 from magna_scale.ops.backends import choose
 from magna_scale.ops.cpu.diffusion import padded_width
+from magna_scale.runs.data_settings import DataSettings
 
 FLOAT = 4
 
@@ -102,6 +103,18 @@ def allocator_for_rows(network: MAGNA, sizes: Sizes, budget: Budget) -> RowAlloc
         return RowAllocator(weight.dtype, torch.device("cpu"))
     check_space(budget.scratch_dir, rows)
     return RowAllocator(weight.dtype, torch.device("cpu"), budget.scratch_dir)
+
+
+def budget_of(data: DataSettings, free_gpu_bytes: float = math.inf, local_ranks: int = 1) -> Budget:
+    gpu_bytes = 0.75 * free_gpu_bytes if data.gpu_memory_gb is None else 1e9 * data.gpu_memory_gb
+    host_bytes = default_host_bytes() if data.memory_gb is None else 1e9 * data.memory_gb
+    return Budget(gpu_bytes, host_bytes, local_ranks, data.scratch_dir)
+
+
+def free_gpu_bytes(device: torch.device) -> int:
+    """What torch holds for reuse counts as free."""
+    reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(torch.cuda.mem_get_info(device)[0]) + reusable
 
 
 def default_host_bytes() -> float:

@@ -8,7 +8,7 @@ A large graph's rows are ordered by community, so that most of those that a hop 
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -19,12 +19,12 @@ from magna_scale.adjacency import Adjacency
 from magna_scale.data.graph import Graph
 from magna_scale.inference.budget import Budget, Sizes, allocator_for_rows
 from magna_scale.inference.scratch import RowAllocator
-from magna_scale.nn.block import MAGNABlock
 from magna_scale.nn.conv import MAGNAConv
 from magna_scale.nn.model import MAGNA
 
 NO_LIMIT = Budget()
 Observer = Callable[[MAGNAConv, Adjacency, Tensor], None]  # given a block's edges, and one head's weights [E] for them
+LazyRows = Callable[[Any], Tensor]  # computes the rows at a slice, or at a tensor of places
 
 
 class RowShare:
@@ -83,52 +83,76 @@ def exact_logits(
 
     allocator = choose_allocator(network, graph, len(nodes), chunk_size, budget, world_size)
     node_at, row_of = graph.locality
-    blocks = [block for block in network.blocks if isinstance(block, MAGNABlock)]
-    conv = blocks[0].conv  # the edges are the same in every block
-    use = like.device, conv.add_self_loops, conv.num_relations
-    attended, relation = graph.edges_for(use, lambda: _attended_edges(conv, graph, like.device))
-    heads, width = conv.heads, network.hidden_channels
-    # For each head and row: C values, then the source score and the target score.
-    x, packed = allocator.empty(share.size, width), allocator.empty(heads, share.size, width // heads + 2)
+    nodes, ours = nodes[share.holds(row_of[nodes])], node_at[share.first :]
+    wanted = torch.from_numpy(row_of[nodes] - share.first).long()
+    schedule = InChunksAndHeads(network, graph, share, allocator, wanted, poll, observe, embed)
+    return nodes, network.run(lambda rows: graph.features_on(like.device, ours[rows]).to(like.dtype), schedule)
 
-    def chunks() -> Iterator[slice]:
-        for rows in share.chunks:
-            yield rows
-            allocator.release()
 
-    def combined(block: MAGNABlock, rows: slice | Tensor) -> Tensor:
-        return block.combine(x[rows].to(like.device), _unpack(packed[:, rows].to(like.device))[0].flatten(1))
+class InChunksAndHeads:
+    """MAGNA's schedule for a whole graph. Rows are recipes, so each chunk goes from one diffusion to the next at once.
 
-    for previous, block in pairwise([None, *blocks]):
-        assert block is not None
-        for rows in chunks():
-            if previous is None:
-                part = network.encoder(graph.features_on(like.device, node_at[share.first :][rows]).to(like.dtype))
-            else:
-                part = combined(previous, rows)
-            x[rows].copy_(part)
-            projected = block.conv.project(block.norm(part.to(like.dtype)))
-            for into, result in zip(_unpack(packed[:, rows]), projected, strict=True):
+    Only two arrays exist: a block's input, and its heads before and after diffusion. Each block overwrites both.
+    """
+
+    def __init__(
+        self,
+        network: MAGNA,
+        graph: Graph,
+        share: RowShare,
+        allocator: RowAllocator,
+        wanted: Tensor,
+        poll: Callable[[], None],
+        observe: Observer,
+        embed: bool,
+    ) -> None:
+        self.share, self.allocator, self.wanted = share, allocator, wanted
+        self.poll, self.observe, self.like = poll, observe, network.classifier.weight
+        conv, device = next(each for each in network.modules() if isinstance(each, MAGNAConv)), self.like.device
+        use = device, conv.add_self_loops, conv.num_relations  # the edges are the same in every block
+        self.edges = graph.edges_for(use, lambda: _attended_edges(conv, graph, device))
+        width = network.hidden_channels
+        self.output_width, self.embed = network.out_channels + embed * width, embed
+        self.x = allocator.empty(share.size, width)
+        # For each head and row: C values, then the source score and the target score.
+        self.packed = allocator.empty(conv.heads, share.size, width // conv.heads + 2)
+
+    def map_rows(self, function: Callable[..., Tensor], *inputs: LazyRows) -> LazyRows:
+        return lambda rows: function(*(each(rows) for each in inputs))
+
+    def block(self, block: Any, x: LazyRows, last: bool) -> LazyRows:
+        return block.run(x, self)
+
+    def convolve(self, conv: MAGNAConv, norm: nn.Module, x: LazyRows) -> tuple[LazyRows, LazyRows]:
+        device, ranks = self.like.device, self.share.world_size
+        for rows in self._chunks():
+            self.x[rows].copy_(part := x(rows))
+            projected = conv.project(norm(part.to(self.like.dtype)))
+            for into, result in zip(_unpack(self.packed[:, rows]), projected, strict=True):
                 into.copy_(result)
-        for first in range(0, heads, world_size):
-            poll()
-            group = packed[first : first + world_size]
-            group.copy_(_diffuse_heads(block.conv, group.to(like.device), first, attended, relation, share, observe))
-            allocator.release()
-        poll()
-    del attended, relation
+        for first in range(0, conv.heads, ranks):
+            self.poll()
+            group = self.packed[first : first + ranks]
+            group.copy_(_diffuse_heads(conv, group.to(device), first, *self.edges, self.share, self.observe))
+            self.allocator.release()
+        self.poll()
+        return lambda rows: self.x[rows].to(device), lambda rows: _unpack(self.packed[:, rows].to(device))[0].flatten(1)
 
-    # Only the wanted rows go through the last block's dense layers.
-    nodes = nodes[share.holds(row_of[nodes])]
-    places = torch.from_numpy(row_of[nodes] - share.first).long()
-    places, order = places.sort()
-    logits = torch.empty(len(nodes), network.out_channels + embed * width, dtype=like.dtype, device=allocator.device)
-    for rows in chunks():
-        wanted = slice(*np.searchsorted(places.numpy(), [rows.start, rows.stop]))
-        hidden = combined(blocks[-1], places[wanted])
-        out = network.classifier(hidden).to(logits)
-        logits[order[wanted]] = torch.cat([out, hidden.to(logits)], dim=1) if embed else out
-    return nodes, logits
+    def classify(self, classifier: nn.Module, x: LazyRows) -> Tensor:
+        """Only the wanted rows go through the last block's dense layers."""
+        del self.edges
+        places, order = self.wanted.sort()
+        outputs = torch.empty(len(places), self.output_width, dtype=self.like.dtype, device=self.allocator.device)
+        for rows in self._chunks():
+            wanted = slice(*np.searchsorted(places.numpy(), [rows.start, rows.stop]))
+            out = classifier(hidden := x(places[wanted])).to(outputs)
+            outputs[order[wanted]] = torch.cat([out, hidden.to(outputs)], dim=1) if self.embed else out
+        return outputs
+
+    def _chunks(self) -> Iterator[slice]:
+        for rows in self.share.chunks:
+            yield rows
+            self.allocator.release()
 
 
 def is_plain_magna(network: nn.Module) -> TypeGuard[MAGNA]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from magna_scale.data.graph import Graph
@@ -26,8 +26,7 @@ class Propagation:
         self.device, self.backend, self.symmetric = device, backend, graph.store.symmetric
         self.adjacency = graph.adjacency(renumbered=True, typed=False).to(device)
         self.train = torch.from_numpy(graph.locality[1][graph.store.splits["train"]]).long()
-        labels = torch.from_numpy(graph.store.labels[graph.store.splits["train"]])
-        self.truth = F.one_hot(labels, graph.store.num_classes).float()
+        self.truth = torch.from_numpy(graph.task.as_inputs(graph.store.labels[graph.store.splits["train"]]))
 
     def spread(
         self, rows: Tensor, steps: int, alpha: float, norm: str, settle: Callable[[Tensor, Tensor], object]
@@ -66,7 +65,7 @@ class Propagation:
 
 @dataclass(frozen=True)
 class CorrectAndSmooth:
-    """The ``correct_and_smooth`` keys, which keys.py explains."""
+    """The ``correct_and_smooth`` keys, which cli/keys.py explains."""
 
     num_correction_layers: int
     correction_alpha: float
@@ -84,6 +83,12 @@ class CorrectAndSmooth:
         if self.scale is not None and not 0 <= self.scale < np.inf:
             raise InputError(f"correct_and_smooth.scale is {self.scale}; set it to 0 or more, or to null.")
 
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self | None:
+        """None unless they say ``enabled``."""
+        method = cls(**{name: value for name, value in settings.items() if name != "enabled"}) if settings else None
+        return method if settings.get("enabled") else None
+
     def __call__(self, graph: Graph, rows: Tensor, device: torch.device, backend: str = "auto") -> Tensor:
         """From probabilities [N, classes] in the order of ``graph.locality``, in place, to unnormalised scores."""
         propagation = Propagation(graph, device, backend)
@@ -94,12 +99,12 @@ class CorrectAndSmooth:
         return propagation.smooth(rows, self.num_smoothing_layers, self.smoothing_alpha, self.smoothing_norm)
 
 
-def check_room(graph: Graph, budget: Budget, device: torch.device) -> None:
+def check_budget(graph: Graph, budget: Budget, device: torch.device) -> None:
     """Refuse a budget that Correct & Smooth cannot keep, before the inference that it follows."""
-    store = graph.store
+    store, width = graph.store, graph.task.width
     # Sources and weights; then the start, two states, and the kernel's own two.
-    working = 2 * FLOAT * len(store.col) + store.num_nodes * (5 * FLOAT * min(store.num_classes, CLASSES_AT_ONCE) + 48)
-    needs = [("memory_gb", working + 3 * FLOAT * store.num_nodes * store.num_classes, budget.host_bytes)]
+    working = 2 * FLOAT * len(store.col) + store.num_nodes * (5 * FLOAT * min(width, CLASSES_AT_ONCE) + 48)
+    needs = [("memory_gb", working + 3 * FLOAT * store.num_nodes * width, budget.host_bytes)]
     if device.type == "cuda":
         needs.append(("gpu_memory_gb", working, budget.gpu_bytes))
     for key, needed, allowed in needs:

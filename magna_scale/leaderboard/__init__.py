@@ -1,1 +1,1 @@
-"""``magna-scale leaderboard``: from a config to the report of its seeds, and ranking configs."""
+"""From finished runs to the report of their seeds, and to a ranking of their configs."""

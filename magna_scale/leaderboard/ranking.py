@@ -5,12 +5,12 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from magna_scale.cli.keys import METRICS
 from magna_scale.errors import InputError
 from magna_scale.files import write_text
-from magna_scale.leaderboard.runs import SECTIONS, FinishedRun
+from magna_scale.leaderboard.runs import FinishedRun, is_compared
 from magna_scale.leaderboard.tables import plus_minus, summary, table
-from magna_scale.runs.directory import flat_settings
+from magna_scale.runs.settings import flat_settings
+from magna_scale.tasks.scores import METRICS
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def write_ranking(out: Path) -> None:
         for config in configs
     ]
     parts = [
-        f"# Validation {METRICS[runs[0].monitor]} on {data['dataset']}{' (stand-in)' * data['stand_in']}",
+        f"# Validation {METRICS[runs[0].monitor].title} on {data['dataset']}{' (stand-in)' * data['stand_in']}",
         table(["Validation", "Seeds", "Settings that differ", "First run"], rows),
         *([table(["Left out"], ([reason] for reason in left_out))] if left_out else []),
     ]
@@ -62,7 +62,7 @@ def _by_config(runs: list[FinishedRun], out: Path) -> list[dict[str, Any]]:
     """Runs that differ only in their seed count together, and a seed counts once. The best config is first."""
     groups: dict[frozenset[tuple[str, str]], dict[int, FinishedRun]] = {}
     for run in runs:
-        settings = frozenset([*flat_settings(run.hyperparameters, SECTIONS), ("ranks", str(run.status["ranks"]))])
+        settings = frozenset([*flat_settings(run.hyperparameters, is_compared), ("ranks", str(run.status["ranks"]))])
         groups.setdefault(settings, {}).setdefault(run.seed, run)
     shared = frozenset.intersection(*groups)
     configs: list[dict[str, Any]] = [
@@ -73,7 +73,7 @@ def _by_config(runs: list[FinishedRun], out: Path) -> list[dict[str, Any]]:
         }
         for settings, seeds in groups.items()
     ]
-    return sorted(configs, key=lambda config: -config["validation"]["mean"])
+    return sorted(configs, key=lambda config: -METRICS[runs[0].monitor].merit(config["validation"]["mean"]))
 
 
 def _check_one_dataset(runs: list[FinishedRun]) -> None:

@@ -10,11 +10,11 @@ from typing import Any
 
 import yaml
 
-from magna_scale.cli.keys import METRICS
 from magna_scale.errors import InputError
 from magna_scale.files import write_text
 from magna_scale.leaderboard.runs import SPLIT_COMMANDS, FinishedRun
 from magna_scale.leaderboard.tables import plus_minus, summary, table
+from magna_scale.tasks.scores import METRICS
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def write_report(out: Path, runs: list[FinishedRun], external_data: str | None) 
     write_text(out / "report.json", json.dumps(report, indent=2) + "\n")
     write_text(out / "report.md", _markdown(report, settings))
     scores = ", ".join(f"{split} {plus_minus(report[split])}" for split in SPLIT_COMMANDS)
-    scores += f" ({METRICS[report['metric']]})" * (report["metric"] != "accuracy")
+    scores += f" ({METRICS[report['metric']].title})" * (report["metric"] != "accuracy")
     log.info("\n".join([f"{_title(report)}: {scores}.", *_caveats(report), f"Wrote {out / 'report.md'} and .json"]))
 
 
@@ -123,8 +123,8 @@ def _markdown(report: dict[str, Any], settings: str) -> str:
         "Dataset": _title(report),
         "OGB version": report["ogb_version"] or "none",
         "External data": f"Yes: {report['external_data']}" if report["external_data"] else "No",
-        f"Test {METRICS[report['metric']]}": plus_minus(report["test"]),
-        f"Validation {METRICS[report['metric']]}": plus_minus(report["validation"]),
+        f"Test {METRICS[report['metric']].title}": plus_minus(report["test"]),
+        f"Validation {METRICS[report['metric']].title}": plus_minus(report["validation"]),
         "Parameters": f"{report['parameters']:,}",
         "Hardware": report["hardware"],
         "Ranks": report["ranks"],

@@ -8,35 +8,19 @@ from typing import Any
 
 import yaml
 
-from magna_scale.cli.keys import MACHINE_DATA_KEYS, OPTIONAL_KEYS
 from magna_scale.data.readers.ogb import DATASETS
 from magna_scale.errors import InputError
 from magna_scale.runs.checkpoint import read_checkpoint
-from magna_scale.runs.directory import RunDirectory, differences
+from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.results import FORMAT_VERSION
+from magna_scale.runs.settings import differences, hyperparameters, is_hyperparameter, with_old_values
 
 SPLIT_COMMANDS = {"validation": "validate", "test": "test"}
-SECTIONS = ("data", "model", "optimizer", "lr_scheduler", "early_stopping", "trainer")
-# Those of Lightning's keys that decide the weights. The others say where a run goes, and what it prints.
-TRAINER_KEYS = (
-    *("max_epochs", "min_epochs", "max_steps", "min_steps", "max_time", "precision", "callbacks", "sync_batchnorm"),
-    *("limit_train_batches", "limit_val_batches", "overfit_batches", "val_check_interval", "check_val_every_n_epoch"),
-    *("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm"),
-)
 
 
-def hyperparameters(settings: dict[str, Any]) -> dict[str, Any]:
-    """The part of a config that all seeds share, on any machine."""
-    kept = json.loads(json.dumps({section: settings[section] for section in SECTIONS}))
-    kept["trainer"] = {key: kept["trainer"][key] for key in TRAINER_KEYS if kept["trainer"].get(key) is not None}
-    for key in ("root", "store_dir", "chunk_size", *MACHINE_DATA_KEYS):
-        kept["data"].pop(key, None)
-    kept["model"]["network"].get("init_args", {}).pop("backend", None)
-    for section, defaults in OPTIONAL_KEYS.items():
-        kept[section].update(json.loads(json.dumps({**defaults, **kept[section]})))
-    if not Path(kept["data"]["dataset"]).is_absolute():
-        del kept["data"]["tables"]
-    return kept
+def is_compared(key: str) -> bool:
+    """The data itself is compared by its fingerprint."""
+    return is_hyperparameter(key) and key != "data.dataset"
 
 
 class FinishedRun:
@@ -51,7 +35,7 @@ class FinishedRun:
         try:
             self.seed: int = settings["seed_everything"]
             self.hyperparameters = hyperparameters(settings)
-            self.tf32: bool = settings.get("tf32", False)  # like the hardware, it changes only the rounding
+            self.tf32: bool = with_old_values(settings)["tf32"]  # like the hardware, it changes only the rounding
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.directory.config} is not as `fit` wrote it; restore it.") from error
         self.monitor: str = self.hyperparameters["model"]["monitor"]
@@ -60,8 +44,7 @@ class FinishedRun:
 
     def check_same(self, settings: dict[str, Any], fingerprint: str, where: str) -> None:
         """Refuse other hyperparameters or other data."""
-        ours, theirs = (_with_every_trainer_key(each) for each in (self.hyperparameters, settings))
-        changes = differences(ours, theirs, SECTIONS, "{key} is {before} against {after}")
+        changes = differences(self.hyperparameters, settings, is_compared, "{key} is {before} against {after}")
         if fingerprint != self.status["fingerprint"]:
             changes.append(f"the data's fingerprint is {self.status['fingerprint'][:8]} against {fingerprint[:8]}")
         if changes:
@@ -92,10 +75,6 @@ class FinishedRun:
             if found:
                 raise InputError(f"{path} {fault}. {remedy}")
         return result
-
-
-def _with_every_trainer_key(settings: dict[str, Any]) -> dict[str, Any]:
-    return {**settings, "trainer": {key: settings["trainer"].get(key) for key in TRAINER_KEYS}}
 
 
 def _read(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from magna_scale.adjacency import Adjacency
 from magna_scale.nn.conv import MAGNAConv
-from magna_scale.nn.dense import Linear, in_chunks
+from magna_scale.nn.dense import Linear
+from magna_scale.nn.schedule import AllAtOnce, Rows, Schedule
 from magna_scale.ops.dropout import Dropout
 
 
@@ -33,10 +34,11 @@ class MAGNABlock(nn.Module):
 
     def forward(self, x: Tensor, adjacency: Adjacency, edge_type: Tensor | None, rows: int | None = None) -> Tensor:
         """All rows of the output, or the first ``rows``."""
-        diffused = self.conv(self.norm(x), adjacency, edge_type)
-        if rows is not None:
-            x, diffused = x[:rows], diffused[:rows]
-        return in_chunks(lambda *parts: (self.combine(*parts),), x, diffused)[0]
+        return self.run(x, AllAtOnce(adjacency, edge_type, rows))
+
+    def run(self, x: Rows, schedule: Schedule[Rows]) -> Rows:
+        x, diffused = schedule.convolve(self.conv, self.norm, x)
+        return schedule.map_rows(self.combine, x, diffused)
 
     def combine(self, x: Tensor, diffused: Tensor) -> Tensor:
         """Everything after the convolution, which treats each row alone."""

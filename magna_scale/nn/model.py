@@ -1,12 +1,15 @@
 """The MAGNA network."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from magna_scale.adjacency import Adjacency, as_adjacency
 from magna_scale.errors import check_count, check_fraction
 from magna_scale.nn.block import MAGNABlock
 from magna_scale.nn.conv import MAGNAConv, check_features, check_width
-from magna_scale.nn.dense import Linear, in_chunks
+from magna_scale.nn.dense import Linear
+from magna_scale.nn.schedule import AllAtOnce, Rows, Schedule
 from magna_scale.ops.dropout import Dropout
 
 
@@ -61,7 +64,7 @@ class MAGNA(nn.Module):
         backend: str = "auto",
     ) -> None:
         # What a checkpoint needs to build this network again. The backend is the machine's business.
-        init_args = {k: v for k, v in locals().items() if k not in ("self", "__class__", "backend")}
+        init_args = constructor_arguments(locals(), "backend")
         super().__init__()
         self.init_args, self.backend = init_args, backend
         for name in ("in_channels", "num_layers", "out_channels", "expansion"):
@@ -117,11 +120,23 @@ class MAGNA(nn.Module):
         check_features(x, self.in_channels)
         if num_targets is not None:
             check_count("num_targets", num_targets, minimum=0)
-        adjacency = as_adjacency(edge_index, x)
-        (x,) = in_chunks(lambda rows: (self.encoder(rows),), x)
+        return self.run(x, AllAtOnce(as_adjacency(edge_index, x), edge_type, num_targets))
+
+    def run(self, x: Rows, schedule: Schedule[Rows]) -> Tensor:
+        """The forward pass, for training, exact inference and analysis alike."""
+        x = schedule.map_rows(self.encoder, x)
         for block in self.blocks:
-            x = block(x, adjacency, edge_type, num_targets if block is self.blocks[-1] else None)
-        return self.classifier(x)
+            x = schedule.block(block, x, last=block is self.blocks[-1])
+        return schedule.classify(self.classifier, x)
+
+    def receptive_hops(self) -> int:
+        """From how far away a node's output can be changed."""
+        return sum(module.hops for module in self.modules() if isinstance(module, MAGNAConv))
+
+
+def constructor_arguments(variables: dict[str, Any], *left_out: str) -> dict[str, Any]:
+    """From the ``locals()`` at a constructor's start."""
+    return {name: value for name, value in variables.items() if name not in ("self", "__class__", *left_out)}
 
 
 def _reset_children(module: nn.Module) -> None:

@@ -1,33 +1,35 @@
 """The checkpoint format: Lightning's dictionary with one entry of ours. See docs/formats.md."""
 
-import io
-from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from pytorch_lightning.plugins.io import TorchCheckpointIO
+from lightning_utilities.core.apply_func import apply_to_collection
 from torch import nn
 from torch.nn.parameter import is_lazy
 
 import magna_scale
+from magna_scale.data.encoding import CHOICES, Encoding
 from magna_scale.errors import InputError
-from magna_scale.files import atomic, writing
 
 KEY = "magna_scale"
 FORMAT_VERSION = 2
 
 
-class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own writer passes over a PermissionError, and copies from /tmp onto the old file."""
+class TrainingPosition(NamedTuple):
+    epoch: int
+    position: int  # the epoch's batches that have been trained on, over all ranks
+    validating: bool  # whether the validation after the latest step is still to be done
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        buffer = io.BytesIO()
-        torch.save(checkpoint, buffer)
-        remedy = "Any earlier checkpoint is whole; free some space, and run the same command to continue."
-        with writing(Path(path), remedy), atomic(Path(path)) as temporary:
-            temporary.write_bytes(buffer.getbuffer())
+    @property
+    def epochs_begun(self) -> int:
+        return self.epoch + (self.position > 0)
+
+    @property
+    def latest_epoch(self) -> int:
+        """The epoch of the latest step."""
+        return max(self.epochs_begun - 1, 0)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -56,6 +58,41 @@ def our_entry(checkpoint: Any, name: str = "The checkpoint") -> dict[str, Any]:
     return checkpoint[KEY]
 
 
+def read_encoding(checkpoint: dict[str, Any]) -> Encoding:
+    entry = our_entry(checkpoint)
+    if entry.get("encoding") is not None:
+        return Encoding(**entry["encoding"])
+    # Without that entry it lies in the config, and in the data module's state, whose key is the name of its class.
+    data, network = entry["config"].get("data", {}), entry["config"].get("model", {}).get("network", {})
+    known = {name: data[name] for name in CHOICES if name in data}
+    for state in checkpoint.values():
+        if isinstance(state, dict) and {"seed", "scaling"} <= state.keys():
+            known |= state_as_encoding(state)
+    sizes = network.get("init_args", {})
+    classes = len(known["schema"]["classes"]) if known.get("schema") else sizes.get("out_channels")
+    features = sizes.get("in_channels")
+    if known.get("schema"):
+        features = len(known["schema"]["means"])
+    elif known.get("label_input"):
+        features = features and classes and features - classes
+    elif features == classes:  # the labels may have been the only input
+        features = None
+    counts = {"num_features": features, "num_classes": classes, "num_relations": sizes.get("num_relations")}
+    return Encoding(**known, **counts, fingerprint=entry.get("fingerprint"))
+
+
+def state_as_encoding(state: dict[str, Any]) -> dict[str, Any]:
+    """The fields of an encoding that a data module's state holds."""
+    scaling = None if state["scaling"] is None else tuple(map(tuple, state["scaling"].tolist()))
+    return {"fitted": True, "schema": state.get("schema"), "scaling": scaling, "standardize": scaling is not None}
+
+
+def load_weights(network: nn.Module, checkpoint: dict[str, Any]) -> None:
+    holder = nn.ModuleDict({"network": network})  # as in the LightningModule
+    check_weights(checkpoint["state_dict"], holder.state_dict())
+    holder.load_state_dict(checkpoint["state_dict"])
+
+
 def check_weights(saved: dict[str, Any], expected: dict[str, Any]) -> None:
     """Refuse weights that do not fit, naming the first that differs."""
     for name in {**expected, **saved}:
@@ -81,24 +118,6 @@ def describe(instance: object, init_args: dict[str, Any]) -> dict[str, Any]:
 
 def plain(value: Any) -> Any:
     """``value`` with paths and NumPy numbers converted, since ``weights_only=True`` refuses them."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(map(plain, value))
-    if isinstance(value, np.generic):
-        return value.item()
-    return str(value) if isinstance(value, Path) else value
-
-
-def build_network(description: dict[str, Any] | None) -> nn.Module:
-    if description is None:
-        raise InputError("The checkpoint does not say how to build its network; pass network=... as well.")
-    kind = import_class(description["class_path"])
-    if not issubclass(kind, nn.Module):
-        raise InputError(f"The network {description['class_path']} is no torch module; pass network=...")
-    return kind(**description["init_args"], **description.get("dict_kwargs", {}))
-
-
-def import_class(class_path: str) -> type:
-    module, _, name = class_path.rpartition(".")
-    return getattr(import_module(module), name)
+    return apply_to_collection(
+        value, (Path, np.generic), lambda item: str(item) if isinstance(item, Path) else item.item()
+    )

@@ -5,25 +5,15 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from magna_scale.cli.keys import OPTIONAL_KEYS
 from magna_scale.errors import InputError
 from magna_scale.files import write_text, writing
+from magna_scale.runs.settings import flat_settings
 
 FORMAT_VERSION = 1
-# These settings make the experiment. The data itself is compared by its fingerprint.
-EXPERIMENT = ("seed_everything", "model", "data", "optimizer", "lr_scheduler")
-FREE_TO_CHANGE = {
-    "data.dataset",
-    "data.root",
-    "data.store_dir",
-    "data.chunk_size",
-    "model.network.backend",
-}
 
 
 class RunDirectory:
@@ -87,35 +77,3 @@ class RunDirectory:
         for path in (self.best, self.last, self.config, self.metrics, self.status):
             for leftover in path.parent.glob(f".{path.name}.*.tmp"):
                 leftover.unlink()
-
-
-def differences(
-    saved: dict[str, Any],
-    current: dict[str, Any],
-    sections: tuple[str, ...] = EXPERIMENT,
-    phrase: str = "{key} was {before} and is now {after}",
-) -> list[str]:
-    """How the experiments of two configs differ, one phrase a setting. A changed class stands for its arguments."""
-    before, after = dict(flat_settings(saved, sections)), dict(flat_settings(current, sections))
-    changed = [key for key in before if key in after and before[key] != after[key]]
-    return [
-        phrase.format(key=key, before=before[key], after=after[key])
-        for key in changed
-        if not any(key.startswith(f"{other}.") for other in changed)
-    ]
-
-
-def flat_settings(config: dict[str, Any], sections: tuple[str, ...] = EXPERIMENT) -> Iterator[tuple[str, str]]:
-    """The experiment as (flag, value) pairs."""
-
-    def flatten(key: str, value: Any) -> Iterator[tuple[str, str]]:
-        if not isinstance(value, dict) or key == "model.class_weights":
-            yield key, json.dumps(value, sort_keys=True)
-            return
-        for name, item in value.items():
-            yield from flatten(key if name in ("class_path", "init_args") else f"{key}.{name}", item)
-
-    for section in sections:
-        if section in config:
-            value = {**OPTIONAL_KEYS[section], **config[section]} if section in OPTIONAL_KEYS else config[section]
-            yield from (pair for pair in flatten(section, value) if pair[0] not in FREE_TO_CHANGE)

@@ -1,7 +1,9 @@
 """Building the network that a config names, which may be a user's own class."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
@@ -9,7 +11,40 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from magna_scale.errors import InputError
-from magna_scale.runs.checkpoint import build_network, import_class
+
+# The network's arguments that come from the data, and the attribute of the data settings that gives each.
+FROM_DATA = {"in_channels": "num_features", "out_channels": "num_classes", "num_relations": "num_relations"}
+
+
+def build_network(description: dict[str, Any] | None) -> nn.Module:
+    if description is None:
+        raise InputError("The checkpoint does not say how to build its network; pass network=... as well.")
+    try:
+        kind = resolve_name(description["class_path"])
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f"The network {description['class_path']} cannot be imported ({error}); add its folder to PYTHONPATH."
+        ) from error
+    if not issubclass(kind, nn.Module):
+        raise InputError(f"The network {description['class_path']} is no torch module; pass network=...")
+    return kind(**description["init_args"], **description.get("dict_kwargs", {}))
+
+
+def is_ours(network: nn.Module) -> bool:
+    return type(network).__module__.startswith("magna_scale.")
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """Eval mode without gradients. Afterwards each module has the mode that it had."""
+    modes = {module: module.training for module in network.modules()}
+    network.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
 
 
 def accepted_sizes(class_path: str, sizes: dict[str, int]) -> dict[str, int]:
@@ -40,18 +75,15 @@ def materialize(network: nn.Module, num_features: int, relations: bool) -> None:
     """Give shapes to lazy layers, such as ``GCNConv(-1, 16)``. DDP and checkpoints need them before the first batch."""
     if not any(map(is_lazy, network.parameters())):
         return
-    modes = {module: module.training for module in network.modules()}
-    caching = [module for module in modes if getattr(module, "cached", False) is True]
+    caching = [module for module in network.modules() if getattr(module, "cached", False) is True]
     for module in caching:  # PyG's layers would keep these edges for good
         vars(module)["cached"] = False
     types = {"edge_type": torch.zeros(2, dtype=torch.long)} if relations else {}
-    with torch.no_grad():
-        network.eval()(torch.ones(2, num_features), torch.tensor([[0, 1], [1, 0]]), **types)
-    for module, training in modes.items():
-        module.training = training
+    with evaluating(network):
+        network(torch.ones(2, num_features), torch.tensor([[0, 1], [1, 0]]), **types)
     for module in caching:
         vars(module)["cached"] = True
 
 
 def _parameters(class_path: str) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(import_class(class_path).__init__).parameters  # type: ignore[misc]
+    return inspect.signature(resolve_name(class_path).__init__).parameters

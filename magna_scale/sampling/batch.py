@@ -14,8 +14,6 @@ from magna_scale.sampling.subgraph import Subgraph
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-NO_LABEL = -1
-
 
 class PendingBatch(NamedTuple):
     fields: dict[str, Any]
@@ -39,7 +37,7 @@ class BatchBuilder:
     def start(self, subgraph: Subgraph) -> PendingBatch:
         """The first ``batch_size`` nodes are the targets. Only they have a ``y``, so no other can leak."""
         n_id, num_targets, rowptr, col, edges, _ = subgraph
-        y = np.full(len(n_id), NO_LABEL, np.int64)
+        y: np.ndarray = np.full(len(n_id), self.graph.task.unknown, self.graph.task.dtype)
         y[:num_targets] = self.graph.store.labels[n_id[:num_targets]]
         fields = {"y": torch.from_numpy(y), "n_id": torch.from_numpy(n_id)}
         resident = None if self.gpu is None else self.graph.resident
@@ -82,10 +80,10 @@ class BatchBuilder:
         return batch
 
 
-def hide_labels(batch: "Data", share: float, first_column: int) -> None:
+def hide_labels(batch: "Data", share: float, graph: Graph) -> None:
     """Take the input label from a random share of the targets, and the loss from the others, which keep it."""
     targets, device = slice(batch.batch_size), batch.x.device
     generator = torch.Generator(device).manual_seed(batch.seed + 1)  # dropout has the seed itself
     shown = torch.rand(batch.batch_size, generator=generator, device=device) >= share
-    batch.x[targets, first_column:] *= shown[:, None]
-    batch.y[targets].masked_fill_(shown, NO_LABEL)
+    batch.x[targets, graph.store.num_features :] *= shown[:, None]
+    batch.y[targets].masked_fill_(shown, graph.task.unknown)

@@ -109,7 +109,7 @@ class BatchLoader:
             if self.hidden_share is not None:
                 if self.method.constant:
                     batch.x, batch.y = batch.x.clone(), batch.y.clone()
-                hide_labels(batch, self.hidden_share, self.graph.store.num_features)
+                hide_labels(batch, self.hidden_share, self.graph)
             yield batch
 
     def _positions(self, start: int) -> list[int]:

@@ -1,50 +1,136 @@
-"""The scores of a split."""
+"""One class a node. To add a metric, write its function here and list it in ``Multiclass.metrics``.
 
+The metrics are torchmetrics', which the tests compare them with. Importing it would double the time of a short command.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchmetrics import Metric
-from torchmetrics.functional.classification import binary_auroc, multiclass_f1_score
-from torchmetrics.utilities import dim_zero_cat
+
+from magna_scale.errors import InputError, listing
+from magna_scale.tasks.task import Metric, Tally, Task
+
+ClassWeights = dict[str | int, float] | str | None
 
 
-class Scores(Metric):
-    """Accuracy and loss from exact counts, macro-F1 and, where both of two classes occur, ROC-AUC.
+def accuracy(tally: Tally) -> float:
+    return int((tally["predicted"] == tally["targets"]).sum()) / max(len(tally["targets"]), 1)
 
-    torchmetrics' own classes fail on a batch without nodes, which is what a padded or idle rank has.
-    """
 
-    full_state_update = False
-    loss: Tensor
-    predicted: list[Tensor]
-    labels: list[Tensor]
-    margins: list[Tensor]  # of the last class over the first
+def macro_f1(tally: Tally) -> float:
+    """Over the classes that occur or are predicted."""
+    predicted, targets, width = tally["predicted"], tally["targets"], int(tally["width"][0])
+    right, mentions = (
+        nodes.bincount(minlength=width) for nodes in (targets[predicted == targets], torch.cat([predicted, targets]))
+    )
+    return float((2 * right / mentions.clamp(min=1) / mentions.count_nonzero().clamp(min=1)).sum())
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.num_classes = 0
-        self.add_state("loss", torch.tensor(0.0), "sum")
-        for name in ("predicted", "labels", "margins"):
-            self.add_state(name, [], "cat")
 
-    def update(self, logits: Tensor, labels: Tensor) -> None:
-        """The logits may be on the host. What is kept goes to this rank's device, since NCCL takes nothing else."""
-        self.num_classes = logits.size(1)
-        self.loss += F.cross_entropy(logits, labels, reduction="sum").to(self.device)
-        self.predicted.append(logits.argmax(1).to(self.device))
-        self.labels.append(labels.to(self.device))
-        self.margins.append((logits[:, -1] - logits[:, 0]).to(self.device))
+def roc_auc(tally: Tally) -> float | None:
+    """Only where both of two classes occur. It ranks by margin, since a sigmoid makes ties of confident scores."""
+    if tally["width"][0] != 2 or len(tally["targets"].unique()) != 2:
+        return None
+    margins, order = tally["margins"].sort(descending=True)
+    ends = margins.unique_consecutive(return_counts=True)[1].cumsum(0)
+    hits = tally["targets"][order].cumsum(0)[ends - 1]
+    true_rate, false_rate = (F.pad(counts / counts[-1], (1, 0)) for counts in (hits, ends - hits))
+    return float(torch.trapezoid(true_rate, false_rate))
 
-    def compute(self) -> dict[str, float]:
-        predicted, labels, margins = (dim_zero_cat(each).cpu() for each in (self.predicted, self.labels, self.margins))
-        divisor = max(len(labels), 1)
-        scores = {
-            "accuracy": int((predicted == labels).sum()) / divisor,
-            "nodes": len(labels),
-            "loss": float(self.loss) / divisor,
-            "macro_f1": float(multiclass_f1_score(predicted, labels, self.num_classes, validate_args=False)),
+
+def check_class_weights(weights: ClassWeights) -> None:
+    by_name = isinstance(weights, dict) and all(0 < weight < math.inf for weight in weights.values())
+    if not (by_name or weights in (None, "balanced")):
+        raise InputError(
+            f"model.class_weights is {weights!r}; set it to balanced, or to weights above 0, as in {{spam: 5}}."
+        )
+
+
+@dataclass(frozen=True)
+class Multiclass(Task):
+    """Targets are places in ``classes``, and outputs are logits."""
+
+    classes: Sequence[str] | Sequence[int]
+
+    metrics: ClassVar[Mapping[str, Metric]] = {
+        "accuracy": Metric("accuracy", accuracy),
+        "macro_f1": Metric("macro-F1", macro_f1),
+        "roc_auc": Metric("ROC-AUC", roc_auc),
+    }
+    dtype: ClassVar[type] = np.int64
+    unknown: ClassVar[int] = -1
+
+    @property
+    def width(self) -> int:
+        return len(self.classes)
+
+    def known(self, targets: Tensor) -> Tensor:
+        return targets != self.unknown
+
+    def as_inputs(self, targets: np.ndarray) -> np.ndarray:
+        rows = np.zeros((len(targets), self.width), np.float32)
+        rows[np.arange(len(targets)), targets] = 1
+        return rows
+
+    def loss(self, outputs: Tensor, targets: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
+        return F.cross_entropy(
+            outputs, targets, weights, reduction="sum", ignore_index=self.unknown, label_smoothing=smoothing
+        )
+
+    def loss_weights(self, wanted: dict[str | int, float] | str, train: np.ndarray) -> Tensor:
+        """Scaled to a mean of 1 over the training labels, so that a batch's loss is still divided by its node count."""
+        counts, names = np.bincount(train, minlength=self.width), list(map(str, self.classes))
+        if isinstance(wanted, str):
+            vector = 1 / counts.clip(min=1)
+        else:
+            vector = np.ones(len(names))
+            for name, weight in wanted.items():
+                if str(name) not in names:
+                    hint = " Put yes, no, true and false in quotes." * isinstance(name, bool)
+                    raise InputError(f"model.class_weights names {name!r}; the classes are: {listing(names)}.{hint}")
+                vector[names.index(str(name))] = weight
+        return torch.from_numpy(vector * len(train) / (vector @ counts))
+
+    def disagreement(self, passes: list[Tensor], temperature: float) -> Tensor:
+        """Each pass's squared distance from the sharpened mean of all, averaged over the passes.
+
+        This is the consistency loss of GRAND (Feng et al., NeurIPS 2020). No gradient flows through the mean.
+        """
+        probabilities = torch.stack(passes).softmax(2)
+        sharpened = (probabilities.detach().mean(0).log() / temperature).softmax(1)
+        return (probabilities - sharpened).square().sum() / len(passes)
+
+    def check_monitor(self, monitor: str, targets: np.ndarray, dataset: str) -> None:
+        if monitor == "roc_auc" and not (occurring := len(np.unique(targets))) == self.width == 2:
+            raise InputError(
+                f"ROC-AUC needs two classes, both among the validation nodes, and {dataset} has "
+                f"{self.width}, with {occurring} there. Set model.monitor to accuracy or macro_f1."
+            )
+
+    def tally(self, outputs: Tensor, targets: Tensor) -> Tally:
+        tally = {
+            "loss": F.cross_entropy(outputs, targets.to(outputs.device), reduction="sum").float()[None],
+            "targets": targets,
+            "predicted": outputs.argmax(1),
+            "margins": outputs[:, -1] - outputs[:, 0],
+            "width": torch.tensor([self.width]),
         }
-        if self.num_classes == 2 and len(labels.unique()) == 2:
-            # Into (0, 1) in order, or torchmetrics applies a sigmoid, which makes ties of confident scores.
-            scores["roc_auc"] = float(binary_auroc(0.5 + margins.double().atan() / 4, labels, validate_args=False))
-        return scores
+        return {name: value.detach().cpu() for name, value in tally.items()}
+
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(1)
+
+    def predictions(self, probabilities: np.ndarray) -> np.ndarray:
+        names = np.array(self.classes, object if isinstance(self.classes[0], str) else np.int64)
+        return names[probabilities.argmax(axis=1)]
+
+    def columns(self) -> list[str]:
+        """If two names differ only in their letter case, which DuckDB's columns cannot, all get their number too."""
+        clash = max(Counter(str(name).lower() for name in self.classes).values()) > 1
+        return [f"probability_{f'{number}_' * clash}{name}" for number, name in enumerate(self.classes)]

@@ -1,1 +1,1 @@
-"""Training under Lightning: the two modules, the run directory, resuming and launching."""
+"""All that runs under Lightning: the two modules, the trainer and its callbacks."""

@@ -19,11 +19,9 @@ from pytorch_lightning.plugins.environments import (
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from magna_scale.errors import InputError
-from magna_scale.training import cuda
+from magna_scale.runs import cuda
 
 log = logging.getLogger(__name__)
-
-GPU_VARIABLES = ("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
 
 
 def fit_to_allocation(trainer: dict[str, Any], training: bool) -> ClusterEnvironment:
@@ -61,7 +59,7 @@ def fit_to_allocation(trainer: dict[str, Any], training: bool) -> ClusterEnviron
 
 def _gpus_are_usable(trainer: dict[str, Any]) -> bool:
     """GPUs that torch cannot use are refused if they were asked for. Otherwise the CPU runs, after a warning."""
-    given = any(os.environ.get(name) for name in GPU_VARIABLES) and os.environ.get(GPU_VARIABLES[0]) != "0"
+    given = cuda.slurm_gave_gpus()
     if torch.cuda.is_available():
         reason = torch.version.cuda and cuda.why_unsupported(_chosen_gpus(trainer["devices"]))
         if not reason:

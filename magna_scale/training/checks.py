@@ -3,28 +3,19 @@
 import warnings
 from typing import Any
 
-import numpy as np
 from torch import Tensor, nn
 
 from magna_scale.errors import InputError
 from magna_scale.inference.exact import choose_allocator, is_plain_magna
-from magna_scale.training.datamodule import GraphDataModule, WholeGraph
+from magna_scale.training.datamodule import GraphDataModule
 
 
 def check_validation(network: nn.Module, data: GraphDataModule, monitor: str, world_size: int) -> None:
     """Refuse a score or a memory budget that validation cannot meet now, and not after hours of training."""
-    store, nodes = data.graph.store, data.split("valid")
-    if monitor == "roc_auc" and not (occurring := len(np.unique(store.labels[nodes]))) == store.num_classes == 2:
-        raise InputError(
-            f"ROC-AUC needs two classes, both among the validation nodes, and {store.title} has "
-            f"{store.num_classes}, with {occurring} there. Set model.monitor to accuracy or macro_f1."
-        )
-    if (
-        is_plain_magna(network)
-        and data.evaluation == "exact"
-        and isinstance(whole := data.val_dataloader(), WholeGraph)
-    ):
-        choose_allocator(network, whole.graph, len(nodes), whole.chunk_size, whole.budget, world_size)
+    graph, nodes = data.graph, data.split("valid")
+    graph.task.check_monitor(monitor, graph.store.labels[nodes], graph.store.title)
+    if is_plain_magna(network) and data.evaluates_exactly():
+        choose_allocator(network, graph, len(nodes), data.chunk_size, data.budget(), world_size)
 
 
 def check_batch(batch: Any) -> None:

@@ -1,29 +1,36 @@
 """The LightningModule: node classification with any network."""
 
+import inspect
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
+import torch.distributed as dist
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
 
-from magna_scale.cli.keys import METRICS, MODEL_KEYS
+from magna_scale.data.encoding import CHOICES, Encoding
+from magna_scale.data.graph import Graph
 from magna_scale.errors import InputError, check_choice, check_fraction
-from magna_scale.inference.exact import exact_logits, is_plain_magna
-from magna_scale.nn.model import MAGNA
+from magna_scale.inference.evaluation import Outputs, Request, at_least_float32, evaluate
+from magna_scale.inference.exact import is_plain_magna
 from magna_scale.runs import checkpoint as checkpoints
-from magna_scale.sampling.batch import NO_LABEL
-from magna_scale.tasks.multiclass import Scores
+from magna_scale.runs.networks import build_network, is_ours
+from magna_scale.runs.ranks import Ranks
+from magna_scale.sampling.loader import BatchLoader
+from magna_scale.tasks.multiclass import ClassWeights, Multiclass, check_class_weights
+from magna_scale.tasks.scores import METRICS, joined, scores_of
+from magna_scale.tasks.task import Scores, Tally, Task
 from magna_scale.training.checks import check_batch, check_logits, check_validation
-from magna_scale.training.datamodule import GraphDataModule, WholeGraph
+from magna_scale.training.datamodule import GraphDataModule
 from magna_scale.training.epoch_loss import EpochLoss, all_reduce_sum
-from magna_scale.training.losses import ClassWeights, check_weights, cross_entropy, disagreement, weight_vector
-from magna_scale.training.refining import Refining
+from magna_scale.training.loaders import ExactBatch
+from magna_scale.training.released_pickles import upgraded
 from magna_scale.training.schedule import WarmupCosineLR, run_length, spans_the_run
 
 DEFAULT_LR = 0.01
@@ -63,20 +70,16 @@ class NodeClassifier(LightningModule):
             raise InputError(f"model.consistency_weight is {consistency_weight}; set it to 0 or more.")
         if not 0 < consistency_temperature <= 1:
             raise InputError(f"model.consistency_temperature is {consistency_temperature}; set it above 0, up to 1.")
-        check_weights(class_weights)
+        check_class_weights(class_weights)
         check_choice("model.monitor", monitor, METRICS)
         self.label_smoothing, self.class_weights, self.monitor = label_smoothing, class_weights, monitor
         self.consistency_weight, self.consistency_temperature = consistency_weight, consistency_temperature
         self.network = network
         self.make_optimizer = optimizer or partial(torch.optim.AdamW, lr=DEFAULT_LR)
         self.make_scheduler = lr_scheduler
-        self.metric = Scores()
-        self.scores: dict[str, float] = {}  # of the latest validation or test
-        self.poll: Callable[[], None] | None = None  # called by all ranks during exact evaluation
-        self.refine: Refining | None = None
-        self.answers: list[Tensor] | None = None  # if a list, each scored batch adds its predicted and true classes
-        self.embeddings: list[tuple[Tensor, Tensor]] | None = None  # if a list, exact evaluation adds nodes and theirs
-        self._trained_on: dict[str, Any] = {}  # the data module's state
+        self.encoding: Encoding | None = None  # of the training graph, which a GraphDataModule then follows
+        self.scores: Scores = {}  # of the latest validation or test
+        self._tallies: list[Tally] = []
         self._weights: Tensor | None = None
         self._epoch_loss = EpochLoss()
         self._step_loss: tuple[Tensor, Tensor] | None = None
@@ -93,36 +96,38 @@ class NodeClassifier(LightningModule):
         # before the forward pass, where they are level anyway.
         targets, labels = batch.batch_size, batch.y[: batch.batch_size]
         rows = len(batch.x) if self.consistency_weight and not batch.get("padding") else targets
-        counts = [(labels != NO_LABEL).sum(), torch.full((), rows - targets, device=self.device)]
+        task = self._task()
+        counts = [task.known(labels).sum(), torch.full((), rows - targets, device=self.device)]
         labelled, unlabelled = all_reduce_sum(torch.stack(counts).float(), self.trainer)
         passes = [self._logits(batch, rows) for _ in range(2 if self.consistency_weight else 1)]
-        loss = cross_entropy(passes, labels, self.label_smoothing, self._weights)
+        losses = [task.loss(logits[:targets], labels, self.label_smoothing, self._weights) for logits in passes]
+        loss = losses[0] if len(losses) == 1 else torch.stack(losses).mean()
         self._step_loss = loss.detach().float(), counts[0].float()
         # DDP averages the ranks' gradients. This makes that the gradient of the means over all their nodes.
         loss = loss * (self.trainer.world_size / labelled.clamp(min=1))
         if self.consistency_weight:
             weight = self.consistency_weight * self.trainer.world_size / unlabelled.clamp(min=1)
-            loss = loss + weight * disagreement([logits[targets:] for logits in passes], self.consistency_temperature)
+            loss = loss + weight * task.disagreement([each[targets:] for each in passes], self.consistency_temperature)
         return loss
-
-    def setup(self, stage: str) -> None:
-        """Other tables are numbered and scaled as those of training were, with or without a ``ckpt_path``."""
-        data = getattr(self.trainer, "datamodule", None)
-        if isinstance(data, GraphDataModule) and self._trained_on.get("schema"):
-            data.load_state_dict({**self._trained_on, "seed": data.seed})
 
     def on_fit_start(self) -> None:
         data = getattr(self.trainer, "datamodule", None)
         if not isinstance(data, GraphDataModule):
             if self.class_weights is not None:
                 raise InputError("class_weights takes the classes from a GraphDataModule; train with one.")
+            self.encoding = None
             return
-        store, self._trained_on = data.graph.store, data.state_dict()
+        graph = data.graph
+        self.encoding = graph.encoding
         if self.class_weights is not None:
-            weights = weight_vector(self.class_weights, store.classes, store.labels[data.split("train")])
+            weights = graph.task.loss_weights(self.class_weights, graph.store.labels[data.split("train")])
             self._weights = weights.to(self.device, torch.float64 if self.dtype == torch.float64 else torch.float32)
         if self.trainer.limit_val_batches:
             check_validation(self.network, data, self.monitor, self.trainer.world_size)
+
+    def on_train_start(self) -> None:
+        if self.encoding is None and isinstance(loader := self.trainer.train_dataloader, BatchLoader):
+            self.encoding = loader.graph.encoding
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self._epoch_loss.epoch != self.current_epoch:
@@ -135,17 +140,15 @@ class NodeClassifier(LightningModule):
         self._log_agreed("train_loss", total / max(count, 1), prog_bar=True)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
-        _, logits, labels = self._evaluate(batch)
-        self.metric.update(logits, labels)
-        if self.answers is not None:
-            self.answers.append(torch.stack([logits.argmax(1), labels]).cpu())
+        outputs, targets = self._outputs(batch)
+        self._tallies.append(self._task(outputs.values.size(1)).tally(outputs.values, targets))
 
     def test_step(self, batch: Any, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
 
     def predict_step(self, batch: Any, batch_idx: int) -> dict[str, Tensor]:
-        nodes, logits, _ = self._evaluate(batch)
-        return {"node_id": nodes, "probabilities": logits.softmax(1)}
+        outputs, _ = self._outputs(batch)
+        return {"node_id": outputs.nodes, "probabilities": self._task().probabilities(outputs.values)}
 
     def on_validation_epoch_end(self) -> None:
         self._report("val")
@@ -164,9 +167,8 @@ class NodeClassifier(LightningModule):
         each_step = bool(length) or isinstance(scheduler, WarmupCosineLR | OneCycleLR | CyclicLR)
         config = {"scheduler": scheduler, "interval": "step" if each_step else "epoch"}
         if isinstance(scheduler, ReduceLROnPlateau):
-            config["monitor"] = getattr(
-                scheduler, "monitor", f"val_{self.monitor}" if scheduler.mode == "max" else "val_loss"
-            )
+            same_way = scheduler.mode == METRICS[self.monitor].mode
+            config["monitor"] = getattr(scheduler, "monitor", f"val_{self.monitor}" if same_way else "val_loss")
             config["frequency"] = self.trainer.check_val_every_n_epoch or 1
         return {"optimizer": optimizer, "lr_scheduler": config}
 
@@ -175,14 +177,15 @@ class NodeClassifier(LightningModule):
         entry["format_version"] = checkpoints.FORMAT_VERSION
         entry["epoch_loss"] = [self._epoch_loss.epoch, *self._epoch_loss.totals(self.trainer)]
         config = entry.setdefault("config", {})
-        if type(self.network) is MAGNA:
-            losses = checkpoints.plain({name: getattr(self, name) for name in MODEL_KEYS})
-            config.setdefault(
-                "model", {"network": checkpoints.describe(self.network, self.network.init_args), **losses}
-            )
+        entry["encoding"] = None if self.encoding is None else self.encoding.as_dict()
+        if is_ours(self.network) and hasattr(self.network, "init_args"):
+            options = checkpoints.plain({name: getattr(self, name) for name in model_options()})
+            network = checkpoints.describe(self.network, self.network.init_args)  # type: ignore[arg-type]
+            config.setdefault("model", {"network": network, **options})
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, GraphDataModule):
-            config.setdefault("data", checkpoints.plain(data.settings()))
+            choices = {name: getattr(data.graph.encoding, name) for name in CHOICES}
+            config.setdefault("data", data.settings() | choices)
             entry["fingerprint"] = data.graph.store.fingerprint
         for name in ("optimizer_states", "lr_schedulers"):
             if name in checkpoint:
@@ -190,7 +193,7 @@ class NodeClassifier(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._epoch_loss = EpochLoss(*checkpoints.our_entry(checkpoint)["epoch_loss"])
-        self._trained_on = checkpoint.get("GraphDataModule", {})
+        self.encoding = checkpoints.read_encoding(checkpoint)
         if self.strict_loading:
             checkpoints.check_weights(checkpoint["state_dict"], self.state_dict())
 
@@ -199,9 +202,20 @@ class NodeClassifier(LightningModule):
         """As in Lightning. The network and the loss come from the checkpoint, unless ``network`` is given."""
         if "network" not in kwargs:
             saved = checkpoints.read_checkpoint(Path(checkpoint_path))[checkpoints.KEY]["config"].get("model", {})
-            changed = {name: saved[name] for name, default in MODEL_KEYS.items() if saved.get(name, default) != default}
-            kwargs = {**changed, **kwargs, "network": checkpoints.build_network(saved.get("network"))}
+            options = {name: each.default for name, each in model_options().items()}
+            changed = {name: saved[name] for name, default in options.items() if saved.get(name, default) != default}
+            kwargs = {**changed, **kwargs, "network": build_network(saved.get("network"))}
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgraded(state))
+
+    def _task(self, width: int = 0) -> Task:
+        """Where the training graph is not known, each of the network's outputs is a class."""
+        return self.encoding.task if self._num_outputs() and self.encoding else Multiclass(range(width))
+
+    def _num_outputs(self) -> int | None:
+        return None if self.encoding is None else self.encoding.task.width or None
 
     def _logits(self, batch: Any, rows: int) -> Tensor:
         x, edge_type = batch.x.to(next(self.parameters()).dtype), batch.get("edge_type")
@@ -210,49 +224,47 @@ class NodeClassifier(LightningModule):
             x = batch.x_sparse
         if unchanged and is_plain_magna(self.network):
             edges = batch.get("adjacency") or batch.edge_index
-            return _at_least_float32(self.network(x, edges, edge_type, num_targets=rows))
+            return at_least_float32(self.network(x, edges, edge_type, num_targets=rows))
         logits = self(x, batch.edge_index, edge_type)
-        check_logits(logits, rows, self._num_classes())
-        return _at_least_float32(logits[:rows])
+        check_logits(logits, rows, self._num_outputs())
+        return at_least_float32(logits[:rows])
 
-    def _num_classes(self) -> int | None:
-        data = getattr(self._trainer, "datamodule", None)
-        return data.num_classes if isinstance(data, GraphDataModule) else None
+    def _outputs(self, batch: Any) -> tuple[Outputs, Tensor]:
+        """For the nodes that this rank scores, with their targets."""
+        if isinstance(batch, ExactBatch):
+            outputs = self._exact_outputs(batch.request)
+            return outputs, batch.request.graph.targets(outputs.nodes.numpy())
+        check_batch(batch)
+        rows = batch.batch_size
+        return Outputs(batch.n_id[:rows], self._logits(batch, rows)[:, : self._num_outputs()]), batch.y[:rows]
 
-    def _evaluate(self, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
-        """The ids, logits and labels of the nodes that this rank scores."""
-        if not isinstance(batch, WholeGraph):
-            check_batch(batch)
-            rows = batch.batch_size
-            return batch.n_id[:rows], self._logits(batch, rows)[:, : self._num_classes()], batch.y[:rows]
+    def _exact_outputs(self, request: Request) -> Outputs:
+        """Between its pieces of work, all ranks call their callbacks' ``on_exact_evaluation_step``."""
+        trainer: Any = self.trainer
+        if self.encoding is not None and trainer.datamodule is None:  # a bare loader cannot have followed it
+            request = replace(request, graph=Graph(request.graph.store, self.encoding))
 
-        def infer(nodes: np.ndarray) -> tuple[np.ndarray, Tensor]:
-            nodes, rows = exact_logits(
-                self.network,
-                batch.graph,
-                nodes,
-                batch.chunk_size,
-                budget=batch.budget,
-                rank=self.global_rank,
-                world_size=self.trainer.world_size,
-                poll=self.poll or (lambda: None),
-                embed=self.embeddings is not None,
-            )
-            classes = batch.graph.store.num_classes
-            if self.embeddings is not None:
-                self.embeddings.append((torch.tensor(nodes), rows[:, classes:].float().cpu()))
-            return nodes, rows[:, :classes]
+        def poll() -> None:
+            for callback in trainer.callbacks:
+                if hasattr(callback, "on_exact_evaluation_step"):
+                    callback.on_exact_evaluation_step(trainer, self)
 
-        nodes, logits = infer(batch.nodes) if self.refine is None else self.refine(batch, infer)
-        labels = torch.from_numpy(batch.graph.store.labels[nodes]).to(logits.device)
-        return torch.tensor(nodes), _at_least_float32(logits), labels
+        ranks = Ranks(trainer.global_rank, trainer.world_size)
+        return evaluate(self.network, request, ranks, poll=poll, every_output=not self._num_outputs())
 
     def _report(self, stage: str) -> None:
-        self.scores = self.metric.compute()
-        self.metric.reset()
+        tallies, self._tallies = [joined(self._tallies)], []
+        if self.trainer.world_size > 1:
+            ours, tallies = tallies[0], tallies * self.trainer.world_size
+            dist.all_gather_object(tallies, ours)
+        metrics = self._task().metrics
+        self.scores = scores_of(joined(tallies), metrics)
         if self.monitor not in self.scores and self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            raise InputError("ROC-AUC needs both of two classes in validation; raise trainer.limit_val_batches.")
-        for name in ("loss", *METRICS):
+            raise InputError(
+                f"{METRICS[self.monitor].title} is not defined on the nodes that were validated; "
+                "raise trainer.limit_val_batches."
+            )
+        for name in ("loss", *metrics):
             if name in self.scores:
                 self._log_agreed(f"{stage}_{name}", self.scores[name], prog_bar=name == self.monitor)
 
@@ -261,11 +273,12 @@ class NodeClassifier(LightningModule):
         self.log(name, value, prog_bar=prog_bar, sync_dist=True, rank_zero_only=True, reduce_fx="max", batch_size=1)
 
 
+def model_options() -> dict[str, inspect.Parameter]:
+    """The arguments of NodeClassifier that are keys under ``model``."""
+    parameters = inspect.signature(NodeClassifier).parameters
+    return {name: each for name, each in parameters.items() if name not in ("network", "optimizer", "lr_scheduler")}
+
+
 def _takes_sparse(network: nn.Module, x: Tensor) -> bool:
     """Only this package's own networks do, and only in full precision."""
-    ours = type(network).__module__.startswith("magna_scale.")
-    return ours and x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-
-
-def _at_least_float32(logits: Tensor) -> Tensor:
-    return logits.to(torch.promote_types(logits.dtype, torch.float32))
+    return is_ours(network) and x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")

@@ -6,10 +6,10 @@ from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from magna_scale.cli.keys import METRICS
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.sampling.cluster import ClusterSampler
 from magna_scale.sampling.neighbor import NeighborSampler
+from magna_scale.tasks.scores import METRICS
 from magna_scale.training.classifier import NodeClassifier
 from magna_scale.training.datamodule import GraphDataModule
 
@@ -34,7 +34,9 @@ class ConsoleReporter(Callback):
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, NodeClassifier)
         if trainer.progress_bar_callback is None and not trainer.sanity_checking:
-            score = f"validation {METRICS[module.monitor]} on {self.store.title} {module.scores[module.monitor]:.2%}"
+            score = (
+                f"validation {METRICS[module.monitor].title} on {self.store.title} {module.scores[module.monitor]:.2%}"
+            )
             log.info(f"Step {trainer.global_step}: {score}")
 
     def conclude(self, trainer: Trainer, epochs: int, best: dict[str, Any]) -> None:
@@ -46,6 +48,6 @@ class ConsoleReporter(Callback):
             module = trainer.lightning_module
             assert isinstance(module, NodeClassifier)
             score = f"{best[module.monitor]:.2%}, in epoch {best['epoch']}"
-            log.info(f"Best validation {METRICS[module.monitor]} on {self.store.title}: {score}.")
+            log.info(f"Best validation {METRICS[module.monitor].title} on {self.store.title}: {score}.")
         if self.run.best.exists():
             log.info(f"Next: magna-scale test --ckpt_path {shlex.quote(str(self.run.best))}")

@@ -6,6 +6,8 @@ import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 
+from magna_scale.inference.budget import free_gpu_bytes
+
 MOST_SAMPLING_THREADS = 16  # each holds a batch on the GPU
 
 
@@ -22,15 +24,6 @@ def _cores_of_rank(trainer: Trainer) -> int:
         return int(per_task) // (1 if a_task_each else trainer.num_devices)
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return int(os.environ.get("SLURM_CPUS_ON_NODE", allowed)) // trainer.num_devices
-
-
-def free_gpu_bytes(device: torch.device) -> int:
-    """What torch holds for reuse counts as free."""
-    return (
-        int(torch.cuda.mem_get_info(device)[0])
-        + torch.cuda.memory_reserved(device)
-        - torch.cuda.memory_allocated(device)
-    )
 
 
 def least_free_gpu_bytes(trainer: Trainer) -> int:

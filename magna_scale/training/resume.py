@@ -2,34 +2,19 @@
 
 Lightning's own loop counters hold for one number of ranks, and what they mean depends on the hook that saved
 them. A ``TrainingPosition`` holds for any number. To resume, the counters are dropped, and set as if the run had
-come this far with the present ranks. All reliance on the insides of Lightning's loops is in this file.
+come this far with the present ranks.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import EarlyStopping
-from pytorch_lightning.loops.evaluation_loop import RestartStage
 
-from magna_scale.runs.checkpoint import KEY
+from magna_scale.runs.checkpoint import KEY, TrainingPosition
 from magna_scale.sampling.loader import BatchLoader
+from magna_scale.training.lightning_internals import set_epoch_progress, set_run_progress
 from magna_scale.training.schedule import skip_to, spans_the_run
-
-
-class TrainingPosition(NamedTuple):
-    epoch: int
-    position: int  # the epoch's batches that have been trained on, over all ranks
-    validating: bool  # whether the validation after the latest step is still to be done
-
-    @property
-    def epochs_begun(self) -> int:
-        return self.epoch + (self.position > 0)
-
-    @property
-    def latest_epoch(self) -> int:
-        """The epoch of the latest step."""
-        return max(self.epochs_begun - 1, 0)
 
 
 class Resume(Callback):
@@ -45,37 +30,21 @@ class Resume(Callback):
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self._place is not None:
-            trainer.fit_loop.epoch_progress.increment_by(self._place.epoch)
-            steps = trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step
-            steps.total.ready = steps.total.completed = self._global_step
-            trainer.fit_loop.epoch_loop._batches_that_stepped = self._global_step
+            set_run_progress(trainer, self._place.epoch, self._global_step)
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         place, self._place = self._place, None
         if place is None:
             return
-        loader, loop = trainer.train_dataloader, trainer.fit_loop.epoch_loop
+        loader = trainer.train_dataloader
         assert isinstance(loader, BatchLoader)
         loader.load_state_dict({"epoch": place.epoch, "position": place.position})
         per_epoch = int(trainer.num_training_batches)
         # With fewer ranks than before, the place can lie past limit_train_batches.
         done = min(len(loader) - loader.steps_from(place.position), per_epoch - (not place.validating))
-        loop.batch_progress.total.increment_by(place.epoch * per_epoch + done)
         if spans_the_run(module.make_scheduler):  # type: ignore[arg-type]
             skip_to(trainer.lr_scheduler_configs[0].scheduler, _step_in_schedule(trainer, place.epoch, done))
-        if not done:
-            return
-
-        loop.restarting = True
-        loop.batch_progress.current.increment_by(done)
-        loop.batch_progress.is_last_batch = done == per_epoch
-        loop.update_restart_stage()
-        loop.val_loop.restarting = False
-        assert trainer.fit_loop._data_fetcher is not None
-        if loop._should_check_val_fx(trainer.fit_loop._data_fetcher):
-            loop._batches_that_stepped -= 1  # Lightning ends the latest step again, and counts it
-            if place.validating:
-                loop.val_loop._restart_stage = RestartStage.RESTARTED_MID_EVALUATION
+        set_epoch_progress(trainer, place.epoch, done, place.validating)
 
 
 def _step_in_schedule(trainer: Trainer, epoch: int, batches_done: int) -> int:

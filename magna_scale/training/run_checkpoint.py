@@ -8,13 +8,13 @@ from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from magna_scale.runs.checkpoint import KEY
+from magna_scale.runs.checkpoint import KEY, TrainingPosition
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.ranks import Ranks
 from magna_scale.runs.signals import STOP_SIGNALS, Interrupted, StopRequests
 from magna_scale.sampling.loader import BatchLoader
+from magna_scale.tasks.scores import METRICS
 from magna_scale.training.classifier import NodeClassifier
-from magna_scale.training.resume import TrainingPosition
 
 # An epoch of one step, or any on a GPU, can take less time than a save. Those are saved at most this often.
 SHORT_EPOCH_SECONDS = 10
@@ -69,10 +69,6 @@ class RunCheckpoint(Callback):
             "ranks": self.ranks.size,
         }
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, NodeClassifier)
-        module.poll = lambda: self._checkpoint(trainer)
-
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.place = self._loader_place(trainer, validating=False)
 
@@ -103,13 +99,15 @@ class RunCheckpoint(Callback):
         if not trainer.sanity_checking:
             self._checkpoint(trainer)
 
+    def on_exact_evaluation_step(self, trainer: Trainer, module: LightningModule) -> None:
+        self.on_validation_batch_start(trainer)
+
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, NodeClassifier)
         if trainer.sanity_checking:
             return
         self.validated_step = trainer.global_step
-        best = self.best.get(module.monitor, -math.inf), -self.best.get("loss", math.inf)
-        if (module.scores[module.monitor], -module.scores["loss"]) > best:
+        if not self.best or _merit(module.scores, module.monitor) > _merit(self.best, module.monitor):
             self.best = {"epoch": self.place.latest_epoch, **module.scores}
             self.save(trainer, self.run.best)
 
@@ -141,3 +139,8 @@ class RunCheckpoint(Callback):
     def _loader_place(trainer: Trainer, validating: bool) -> TrainingPosition:
         assert isinstance(trainer.train_dataloader, BatchLoader)
         return TrainingPosition(**trainer.train_dataloader.state_dict(), validating=validating)
+
+
+def _merit(scores: dict[str, Any], monitor: str) -> tuple[float, float]:
+    """Among equal scores, the lower loss is better."""
+    return METRICS[monitor].merit(scores[monitor]), -scores["loss"]

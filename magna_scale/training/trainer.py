@@ -1,5 +1,6 @@
 """Building Lightning's Trainer for a command, without the defaults that lose work on a cluster."""
 
+from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Trainer
@@ -9,16 +10,24 @@ from pytorch_lightning.plugins.io import CheckpointIO
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from magna_scale.cli.config import Config
 from magna_scale.errors import InputError
-from magna_scale.runs.checkpoint import AtomicCheckpointIO
 from magna_scale.training.allocation import fit_to_allocation
+from magna_scale.training.checkpoint_io import AtomicCheckpointIO
+from magna_scale.training.lightning_internals import leave_signals_to_us, load_only_named_checkpoints
 
 
-def build_trainer(config: Config) -> Trainer:
-    """The configured Trainer, with only the loggers and callbacks that the user added."""
-    given = dict(vars(config.config_init["trainer"]))
-    environment = fit_to_allocation(given, training=config.command == "fit")
+class RunTrainer(Trainer):
+    run_dir: Path | None = None  # known only once the ranks have started, and so after the trainer is built
+
+    @property
+    def default_root_dir(self) -> str:
+        return super().default_root_dir if self.run_dir is None else str(self.run_dir)
+
+
+def build_trainer(arguments: dict[str, Any], training: bool) -> RunTrainer:
+    """With only the loggers and callbacks that the user added."""
+    given = dict(arguments)
+    environment = fit_to_allocation(given, training)
     plugins = _as_list(given["plugins"])
     for kind, ours in [(ClusterEnvironment, environment), (CheckpointIO, AtomicCheckpointIO())]:
         if not any(isinstance(plugin, kind) for plugin in plugins):
@@ -31,20 +40,15 @@ def build_trainer(config: Config) -> Trainer:
         enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
     )
     try:
-        trainer = config.instantiate_trainer(**given)
+        trainer = RunTrainer(**given)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InputError(f"The trainer's settings are refused: {error}") from error
-    if not isinstance(trainer.strategy, DDPStrategy | SingleDeviceStrategy) or (
-        getattr(trainer.strategy, "_start_method", "popen") != "popen"
-    ):
+    # Ranks are connected ahead of the run, so each must be a process that runs the whole command.
+    spawns = hasattr(trainer.strategy.launcher, "get_extra_results")  # the hook of a launcher that runs only the loop
+    if spawns or not isinstance(trainer.strategy, DDPStrategy | SingleDeviceStrategy):
         raise InputError(f"trainer.strategy {given['strategy']} is not supported; set it to auto or ddp.")
-    # Lightning's SIGTERM handler broadcasts from inside the handler, and then exits with status 0.
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
-    # Its vote on that signal before every step makes the host wait for the GPU. Ours goes over gloo.
-    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
-    # Under SLURM it would also load any hpc_ckpt_* in the run directory when given no checkpoint.
-    connector: Any = trainer._checkpoint_connector
-    connector._select_ckpt_path = lambda _, path, **__: path
+    leave_signals_to_us(trainer)
+    load_only_named_checkpoints(trainer)
     return trainer
 
 

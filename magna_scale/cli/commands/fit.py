@@ -1,46 +1,50 @@
 """``magna-scale fit``: claim a run directory, start or continue its run, and mark how it ended."""
 
 import logging
-import math
 import signal
-from typing import SupportsFloat
+from pathlib import Path
 
 import yaml
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from magna_scale.cli.config import Config
+from magna_scale.cli.trainer_config import TrainerConfig
 from magna_scale.errors import InputError
 from magna_scale.files import write_text
 from magna_scale.native.memory import keep_freed_pages
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.lock import RunLock
-from magna_scale.runs.ranks import Ranks
-from magna_scale.runs.resuming import choose_directory, keep_own_store, open_run
+from magna_scale.runs.resuming import keep_own_store, named_run, starting_point
+from magna_scale.runs.settings import Settings
 from magna_scale.runs.signals import STOP_SIGNALS, Interrupted, StopRequests
+from magna_scale.tasks.scores import METRICS
 from magna_scale.training.allocation import hardware, requeue
 from magna_scale.training.classifier import NodeClassifier
 from magna_scale.training.console_reporter import ConsoleReporter
+from magna_scale.training.divergence import StopIfDiverged
+from magna_scale.training.launch import launch_ranks
 from magna_scale.training.metrics_file import MetricsFile
 from magna_scale.training.resume import ResumableEarlyStopping, Resume
 from magna_scale.training.run_checkpoint import RunCheckpoint
-from magna_scale.training.trainer import build_trainer
+from magna_scale.training.trainer import RunTrainer
 
 log = logging.getLogger(__name__)
 
 
-def fit(config: Config, requests: StopRequests) -> None:
-    trainer, data = build_trainer(config), config.datamodule
-    keep_own_store(config)
+def fit(config: TrainerConfig, requests: StopRequests) -> None:
+    trainer, data = config.build_trainer(), config.data
+    named = named_run(config.config.trainer.default_root_dir, config.ckpt_path)
+    if source_run := named or (config.ckpt_path and RunDirectory.holding(config.ckpt_path)):
+        keep_own_store(source_run, data)
     data.prepare_data()  # before the ranks connect: converting may take longer than they wait for each other
     keep_freed_pages()
-    model, settings = config.build_model(), config.checkpoint_settings()
-    ranks = Ranks(trainer)
+    model, settings = NodeClassifier(config.build_network(), **config.model_arguments()), config.checkpoint_settings()
+    ranks = launch_ranks(trainer)
     fingerprint = data.graph.store.fingerprint
     if ranks.all_reduce_max(ranks.run_on_rank_zero(lambda: fingerprint) != fingerprint)[0]:
         raise InputError("The data changed while the ranks were starting, or differs between machines; run this again.")
-    run = ranks.run_on_rank_zero(lambda: choose_directory(config, settings))
+    run = ranks.run_on_rank_zero(lambda: named or RunDirectory.new(data.graph.store.name, settings))
     lock, metrics, reporter = RunLock(run.path), MetricsFile(run.metrics), ConsoleReporter(data, run)
     minutes, enabled = config.config.checkpoint_minutes, config.saves_checkpoints
     saving = RunCheckpoint(run, ranks, requests, settings, minutes=minutes, enabled=enabled, check_owner=lock.check)
@@ -50,7 +54,7 @@ def fit(config: Config, requests: StopRequests) -> None:
 
     ranks.run_on_rank_zero(lock.acquire)
     try:
-        start = ranks.run_on_rank_zero(lambda: open_run(config, settings, run, metrics))
+        start = ranks.run_on_rank_zero(lambda: _open(config, settings, run, metrics))
         requests.listen(*STOP_SIGNALS)
         trainer.fit(model, datamodule=data, ckpt_path=start, weights_only=True)
         if saving.validated_step != trainer.global_step and trainer.limit_val_batches:
@@ -72,57 +76,48 @@ def fit(config: Config, requests: StopRequests) -> None:
         lock.release()
 
 
-def _equip(trainer: Trainer, config: Config, run: RunDirectory, ours: list[Callback], metrics: MetricsFile) -> None:
+def _open(config: TrainerConfig, settings: Settings, run: RunDirectory, metrics: MetricsFile) -> Path | None:
+    start, steps = starting_point(run, config.ckpt_path, settings, config.data.graph.store, config.saves_checkpoints)
+    metrics.keep_before(steps)
+    run.remove_leftovers()
+    return start
+
+
+def _equip(
+    trainer: RunTrainer, config: TrainerConfig, run: RunDirectory, ours: list[Callback], metrics: MetricsFile
+) -> None:
     """Add what needs the run directory, which is known only once the ranks have started."""
-    trainer._default_root_dir = str(run.path)  # type: ignore[attr-defined]
+    trainer.run_dir = run.path
     stopping = config.config.early_stopping
     if stopping.patience is not None:
-        monitor = f"val_{config.config.model.monitor}"
-        ours.append(ResumableEarlyStopping(monitor, mode="max", check_on_train_epoch_end=False, **stopping.as_dict()))
+        monitor = config.config.model.monitor
+        options = {"mode": METRICS[monitor].mode, "check_on_train_epoch_end": False, **stopping.as_dict()}
+        ours.append(ResumableEarlyStopping(f"val_{monitor}", **options))
     trainer.callbacks[:0] = ours  # type: ignore[attr-defined]
     if config.config.trainer.logger is not False and not config.config.trainer.fast_dev_run:
         trainer.loggers = [*trainer.loggers, metrics]
 
 
 def _validate_final_weights(
-    trainer: Trainer, model: NodeClassifier, config: Config, metrics: MetricsFile, saving: RunCheckpoint
+    trainer: Trainer, model: NodeClassifier, config: TrainerConfig, metrics: MetricsFile, saving: RunCheckpoint
 ) -> None:
     """A run that ends between two validations gets one more, so that its last steps can count."""
     logged, trainer.loggers = metrics in trainer.loggers, []
-    (scores,) = trainer.validate(model, datamodule=config.datamodule, verbose=False)
+    (scores,) = trainer.validate(model, datamodule=config.data, verbose=False)
     if logged:
         metrics.log_metrics({**scores, "epoch": saving.place.latest_epoch}, trainer.global_step - 1)
     saving.save(trainer, saving.run.last)
 
 
-def _mark_begun(config: Config, run: RunDirectory) -> None:
+def _mark_begun(config: TrainerConfig, run: RunDirectory) -> None:
     run.write_status(finished=False)
     recorded = config.settings()
     recorded["trainer"]["default_root_dir"] = None  # so that the file also serves as a new run's config
     write_text(run.config, yaml.safe_dump(recorded, sort_keys=False))
 
 
-def _mark_finished(trainer: Trainer, config: Config, run: RunDirectory, saving: RunCheckpoint) -> None:
-    store = config.datamodule.graph.store
+def _mark_finished(trainer: Trainer, config: TrainerConfig, run: RunDirectory, saving: RunCheckpoint) -> None:
+    store = config.data.graph.store
     data = {"dataset": store.name, "stand_in": store.stand_in, "fingerprint": store.fingerprint}
     machine = {"ranks": trainer.world_size, "hardware": hardware(trainer.strategy.root_device)}
     run.write_status(finished=True, **data, epochs=saving.place.epochs_begun, **machine, best=saving.best or None)
-
-
-class StopIfDiverged(Callback):
-    """Ends the run before weights that give NaN can be saved as an epoch's result."""
-
-    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, NodeClassifier)
-        self._check(trainer, module.scores["loss"])
-
-    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._check(trainer, sum(parameter.detach().float().sum() for parameter in module.parameters()))
-
-    @staticmethod
-    def _check(trainer: Trainer, value: SupportsFloat) -> None:
-        if not math.isfinite(value):
-            raise InputError(
-                f"Training diverged: by step {trainer.global_step} the network gives NaN or infinity. Start a new "
-                "run with a lower optimizer.lr, a trainer.gradient_clip_val, or a wider trainer.precision."
-            )

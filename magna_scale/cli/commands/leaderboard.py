@@ -1,4 +1,4 @@
-"""Training and scoring each seed that needs it.
+"""``magna-scale leaderboard``: training and scoring each seed that needs it.
 
 Each command gets a process of its own, because Lightning starts ranks by running the process's command again.
 """
@@ -14,19 +14,20 @@ from pathlib import Path
 
 import yaml
 
-from magna_scale.cli.config import Config
+from magna_scale.cli.trainer_config import TrainerConfig
 from magna_scale.errors import InputError, check_count
 from magna_scale.leaderboard.ranking import write_ranking
 from magna_scale.leaderboard.report import write_report
-from magna_scale.leaderboard.runs import SPLIT_COMMANDS, FinishedRun, hyperparameters
+from magna_scale.leaderboard.runs import SPLIT_COMMANDS, FinishedRun
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.results import check_destination
+from magna_scale.runs.settings import hyperparameters
 from magna_scale.runs.signals import STOP_SIGNALS, Interrupted
 
 log = logging.getLogger(__name__)
 
 
-def leaderboard(config: Config) -> None:
+def leaderboard(config: TrainerConfig) -> None:
     options = config.config
     if options.out is None:
         raise InputError("leaderboard needs a folder for its runs and its report; add --out DIR.")
@@ -54,10 +55,10 @@ def leaderboard(config: Config) -> None:
     write_report(out, [_finished(seed, path) for seed, path in paths.items()], options.external_data)
 
 
-def _run_seeds(config: Config, paths: dict[int, Path]) -> None:
+def _run_seeds(config: TrainerConfig, paths: dict[int, Path]) -> None:
     _check_trainable(config)
     check_destination(paths[0])
-    settings, store = config.settings(), config.datamodule.graph.store
+    settings, store = config.settings(), config.data.graph.store
     finished = {seed for seed, path in paths.items() if RunDirectory(path).read_status().get("finished")}
     for seed in sorted(finished):  # before hours go into the others
         _finished(seed, paths[seed]).check_same(hyperparameters(settings), store.fingerprint, "this command")
@@ -84,7 +85,7 @@ def _finished(seed: int, path: Path) -> FinishedRun:
     return run
 
 
-def _check_trainable(config: Config) -> None:
+def _check_trainable(config: TrainerConfig) -> None:
     trainer = config.config.trainer
     if config.config.data.evaluation != "exact":
         raise InputError("A leaderboard takes no sampled scores; set data.evaluation to exact.")

@@ -9,7 +9,7 @@ log = logging.getLogger(__name__)
 
 
 def prepare(config: Config) -> None:
-    data = config.datamodule
+    data = config.data
     if config.config["download_only"]:
         if not isinstance(data.source, Path):
             data.source.download()
@@ -18,6 +18,5 @@ def prepare(config: Config) -> None:
             data.dataset,
         )
         return
-    data.prepare_data()
-    store = data.graph.store
+    data.sampler.prepare(store := data.graph.store)
     log.info("\n".join([store.summary(), *store.notes, f"Store: {store.path}"]))

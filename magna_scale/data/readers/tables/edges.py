@@ -4,8 +4,7 @@ import numpy as np
 
 from magna_scale.data.readers.tables.options import Tables
 from magna_scale.data.readers.tables.table import POINT_ZERO, Table
-from magna_scale.data.schema import listing
-from magna_scale.errors import InputError
+from magna_scale.errors import InputError, listing
 
 
 class Edges:
@@ -44,7 +43,7 @@ class Edges:
     def read(self, relations: list[str] | None) -> tuple[np.ndarray, np.ndarray | None]:
         """[E, 2] node numbers, and each edge's place in ``relations``."""
         table, typed = self.table, relations is not None
-        if typed and self.type is None:
+        if relations is not None and self.type is None:
             raise InputError(
                 f"{table.path} has no column of edge types, and the checkpoint was trained with {listing(relations)}. "
                 "Add one, or name it in data.tables.type_column."
@@ -58,6 +57,7 @@ class Edges:
         types, edges = arrays.pop("type", None), np.stack([arrays.pop("source"), arrays.pop("target")])
         if types is not None and (types < 0).any():
             assert self.type is not None
+            assert relations is not None
             query = f"SELECT type FROM ({self.query}) WHERE NOT list_contains($1, type) LIMIT 1"
             problem = f"holds {table.rows(query, relations)[0][0]!r}, and the checkpoint knows {listing(relations)}"
             raise table.refusal(self.type, problem, "Remove those edges, or train on this graph")

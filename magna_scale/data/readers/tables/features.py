@@ -10,9 +10,9 @@ import numpy as np
 from magna_scale.data.readers.tables.files import column_key
 from magna_scale.data.readers.tables.nodes import LIKE_NO_LABEL, Nodes
 from magna_scale.data.readers.tables.table import NUMBER, as_text
-from magna_scale.data.schema import Feature, listing
+from magna_scale.data.schema import Feature
 from magna_scale.data.sql import literal
-from magna_scale.errors import InputError
+from magna_scale.errors import InputError, listing
 
 FILE = "features.npy"
 GAPS = ", ".join(map(literal, sorted({"", "none", *LIKE_NO_LABEL})))

@@ -13,9 +13,8 @@ from urllib.parse import unquote
 
 from duckdb import DuckDBPyConnection
 
-from magna_scale.data.schema import listing
 from magna_scale.data.sql import identifier, literal
-from magna_scale.errors import InputError
+from magna_scale.errors import InputError, listing
 from magna_scale.files import writing
 
 SUFFIXES = ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet"

@@ -6,8 +6,8 @@ from magna_scale.data.readers.splitting import hashed_split
 from magna_scale.data.readers.tables.files import column_key
 from magna_scale.data.readers.tables.options import Tables
 from magna_scale.data.readers.tables.table import Table, is_integer
-from magna_scale.data.schema import listing
 from magna_scale.data.source import SPLITS
+from magna_scale.errors import listing
 
 SIDES = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "test": 2, "testing": 2}
 LIKE_NO_LABEL = {"na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"}

@@ -15,9 +15,9 @@ from magna_scale.data.readers.tables.files import SUFFIXES, table_files
 from magna_scale.data.readers.tables.nodes import Nodes
 from magna_scale.data.readers.tables.options import Tables
 from magna_scale.data.readers.tables.table import Table, UnevenLines
-from magna_scale.data.schema import Schema, listing
+from magna_scale.data.schema import Schema
 from magna_scale.data.source import SPLITS, RawGraph, file_signature
-from magna_scale.errors import InputError
+from magna_scale.errors import InputError, listing
 
 # DuckDB must fetch no extension, and must hash the nodes and not the edges, whose number it only guesses.
 SETTINGS = {"autoinstall_known_extensions": "false", "disabled_optimizers": "join_order,build_side_probe_side"}

@@ -10,8 +10,8 @@ from typing import Any
 import duckdb
 
 from magna_scale.data.readers.tables.files import Part, column_key, open_part, table_files
-from magna_scale.data.schema import MOST_NAMES, listing
-from magna_scale.errors import InputError
+from magna_scale.data.schema import MOST_NAMES
+from magna_scale.errors import InputError, listing
 
 NAMELESS = re.compile(r"|unnamed: \d+|index level \d+")  # as pandas and R save their row numbers
 NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)|BOOLEAN")

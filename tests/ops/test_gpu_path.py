@@ -67,7 +67,7 @@ def test_heads_that_take_several_programs(heads, channels, monkeypatch):
 @pytest.mark.parametrize("architecture", [80, 90])
 def test_every_kernel_compiles_and_no_new_size_compiles_again(architecture, tmp_path):
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path / "cache")}
-    command = [sys.executable, REPOSITORY / "tests/compile_kernels.py", str(architecture)]
+    command = [sys.executable, REPOSITORY / "tests/ops/compile_kernels.py", str(architecture)]
     first, *later = map(json.loads, subprocess.check_output(command, env=environment, text=True).splitlines())
     sources = "".join(path.read_text() for path in REPOSITORY.glob("magna_scale/ops/gpu/*.py"))
     assert first.keys() == set(re.findall(r"def (_\w+_kernel)\(", sources))

@@ -329,7 +329,9 @@ def test_cora_as_tables_or_as_data_gives_the_planetoid_readers_store(real_data):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"y": None}, "with y and edge_index"),
+        ({"edge_index": None}, "with an edge_index"),
+        ({"x": np.zeros((3, 2))}, "x is a ndarray; pass a tensor"),
+        ({"y": torch.zeros(3)}, "highest class in y is 0"),
         ({"y": torch.tensor([0.5, 1, 0])}, "fractions"),
         ({"x": torch.zeros(2, 2)}, r"x has shape \[2, 2\]"),
         ({"x": torch.full((3, 2), torch.nan)}, "x: the feature in row 1, column 1 is NaN"),

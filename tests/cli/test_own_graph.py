@@ -15,8 +15,7 @@ from table_files import learnable, write_rows
 from torch_geometric.data import Data
 
 from magna_scale import MAGNA, GraphDataModule, NodeClassifier, Tables
-from magna_scale.tasks.multiclass import Scores
-from magna_scale.training.losses import weight_vector
+from magna_scale.tasks.multiclass import Multiclass
 
 FIT = (
     f"fit {QUIET} --data.dataset graph --data.tables.category_columns [colour] --data.sampler.batch_size 64 "
@@ -194,16 +193,10 @@ def test_any_score_chooses_the_checkpoint_and_ranks(metric):
     assert read_json("run/ranking.json")["configs"][0]["validation"]["mean"] == best[metric] != best["accuracy"]
 
 
-def test_confident_scores_make_no_ties():
-    scores = Scores()
-    scores.update(torch.tensor([[0.0, 50], [0, 60], [0, 70]]), torch.tensor([0, 1, 1]))
-    assert scores.compute()["roc_auc"] == 1
-
-
 def test_weights_favour_a_rare_class():
     labels = np.array([0, 0, 0, 1])
-    assert weight_vector("balanced", ["a", "b"], labels).tolist() == pytest.approx([2 / 3, 2])
-    assert weight_vector({7: 5}, [3, 7], labels).tolist() == pytest.approx([0.5, 2.5])
+    assert Multiclass(["a", "b"]).loss_weights("balanced", labels).tolist() == pytest.approx([2 / 3, 2])
+    assert Multiclass([3, 7]).loss_weights({7: 5}, labels).tolist() == pytest.approx([0.5, 2.5])
     save(*learnable(rare=0.1))
     chances = []
     for index, weights in enumerate(["null", "balanced", "'{spam: 100}'"]):

@@ -35,6 +35,16 @@ def why_unsupported(gpus: Iterable[int]) -> str | None:
     return None
 
 
+def slurm_gave_gpus() -> bool:
+    names = "SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS"
+    return any(map(os.environ.get, names)) and os.environ.get(names[0]) != "0"
+
+
+def only_cpu() -> bool:
+    """Whether there is no GPU to use, and none to warn of."""
+    return not (torch.cuda.is_available() or torch.mps.is_available() or slurm_gave_gpus() or machine_has_gpus())
+
+
 def machine_has_gpus() -> bool:
     """Found without CUDA. GPUs that the user has hidden do not count."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):

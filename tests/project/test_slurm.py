@@ -1,6 +1,8 @@
 """The scripts in slurm/, under a real SLURM with placeholder GPUs."""
 
+import os
 import shlex
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -48,7 +50,14 @@ def test_the_cluster_check_passes(cluster, submit):
     assert "Rank 1 of 2" in log()
     assert "The cluster check passed." in log()
     assert "warn" not in log().lower()
-    assert list(cluster.folder.glob("magna-scale-*/numba/*/*.nbi"))  # compiled on the node's own disk
+
+
+def test_a_task_keeps_its_compilation_caches_on_the_nodes_own_disk(tmp_path):
+    Path("magna-scale").write_text("#!/bin/sh\necho $NUMBA_CACHE_DIR $TRITON_CACHE_DIR\n")
+    Path("magna-scale").chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.defpath}", "SLURM_TMPDIR": "/local"}
+    caches = subprocess.check_output(["bash", REPOSITORY / "slurm/task.sh", "fit"], env=environment, text=True).split()
+    assert caches == [f"/local/magna-scale-{os.getuid()}/{name}" for name in ("numba", "triton")]
 
 
 def test_a_two_node_job_is_warned_requeues_and_ends_as_the_unbroken_run(cluster, submit):

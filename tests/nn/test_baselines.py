@@ -13,7 +13,7 @@ from commands import QUIET, assert_same_run, checkpoint, hook, metrics, read_jso
 from magna_scale import MAGNA, GraphDataModule, NodeClassifier, baselines
 from magna_scale.ops.dropout import Dropout
 from magna_scale.ops.sparse import if_sparse
-from magna_scale.runs.checkpoint import AtomicCheckpointIO
+from magna_scale.training.checkpoint_io import AtomicCheckpointIO
 
 RUN, BEST = f"{QUIET} --trainer.default_root_dir run", f"{QUIET} --ckpt_path run/checkpoints/best.ckpt"
 OWN = """

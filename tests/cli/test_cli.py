@@ -277,7 +277,7 @@ def test_a_mistake_gets_one_short_line(command, message, capsys):
 )
 def test_a_bad_config_file_is_named(text, capsys):
     Path("mine.yaml").write_text(text)
-    assert_refused("fit --config mine.yaml", r"mine\.yaml|datset", capsys)
+    assert_refused("fit --config mine.yaml", r"mine\.yaml", capsys)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])

@@ -1,26 +1,25 @@
 import json
 import shlex
 import shutil
-import signal
-import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from commands import (
     QUIET,
     SMALL,
-    TIMEOUT,
     assert_same_run,
     checkpoint,
-    child_environment,
     hook,
     predictions,
     read_json,
     run,
 )
+from forks import fork, fork_call
 from ogb_files import write_ogb
 from slurm_cluster import wait_for
 
@@ -196,18 +195,13 @@ def test_configs_are_ranked_on_validation_alone(calls, capsys, tmp_path):
 
 @pytest.mark.slow
 def test_a_signal_reaches_the_seed_and_the_same_command_finishes_on_two_ranks():
-    flags = [
-        *SMALL.split(),
-        "--out=my runs",
-        "--seeds=1",
-        hook("Hold", step=2, file="held")[1:-1],
-    ]
-    command = [sys.executable, "-m", "magna_scale", "leaderboard", *flags]
-    with subprocess.Popen(command, env=child_environment()) as process:
-        wait_for(Path("held").exists)
-        process.send_signal(signal.SIGTERM)
-    assert process.returncode == 143
+    command = f"leaderboard {SMALL} '--out=my runs' --seeds=1 {hook('Hold', step=2, file='held')}"
+    with ThreadPoolExecutor(1) as pool:
+        stopped = pool.submit(fork, command, 143)
+        wait_for(lambda: stopped.done() or (Path("held").exists() and Path("held").read_text()))
+        psutil.Process(int(Path("held").read_text())).parent().terminate()
+        stopped.result()
     assert checkpoint("my runs/seed-0")["global_step"] == 2
-    subprocess.run([*command, "--trainer.devices=2"], env=child_environment(), check=True, timeout=TIMEOUT)
+    fork_call(partial(main, [*shlex.split(command), "--trainer.devices=2"]))
     report = read_json("my runs/report.json")
     assert (report["ranks"], report["ogb_version"], report["test"]["std"]) == (2, None, None)

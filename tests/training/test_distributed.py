@@ -30,12 +30,20 @@ def one_thread():
         torch.set_num_threads(threads)
 
 
+def assert_gloo_ends_before_python(output):
+    """A thread of gloo's that frees a tensor during shutdown aborts the process, and a finished job fails."""
+    assert re.search(r"[1-9]\d* gloo threads in the run", output)
+    assert set(re.findall(r"(\d+) gloo threads at exit", output)) == {"0"}
+
+
 @pytest.mark.slow
 def test_two_ranks_give_the_gradient_of_the_mean_over_both_batches(tmp_path):
     write_ogb(tmp_path / "data")
     sampler = "--data.sampler ClusterSampler --data.sampler.num_parts 41 --data.sampler.batch_size 1"
     still = "--optimizer.lr 0 --trainer.max_epochs 1 --data.dataset ogbn-arxiv --trainer.default_root_dir run"
-    output = spawn(f"fit {QUIET} {still} {sampler} --trainer.devices 2 {hook('Record', prefix='rank')}")
+    hooks = f"{hook('Record', prefix='rank')} {hook('GlooThreads')}"
+    output = spawn(f"fit {QUIET} {still} {sampler} --trainer.devices 2 {hooks}")
+    assert_gloo_ends_before_python(output)
     assert "Ranks: 2 on cpu. Effective batch size: 2 parts." in output
     assert output.count("Converting") == 1
     assert "warn" not in output.lower()
@@ -77,30 +85,28 @@ def test_ranks_score_each_node_once_and_predict_as_one_rank_does(tmp_path, ranks
 
 
 @pytest.mark.slow
-def test_no_gloo_thread_is_left_when_the_interpreter_shuts_down():
-    """One that then frees a tensor aborts the process, and a job that has done its work fails."""
-    for command in (f"{FIT} --trainer.max_epochs 1", f"test --ckpt_path run/checkpoints/best.ckpt {QUIET}"):
-        output = spawn(f"{command} --trainer.devices 2 {hook('GlooThreads')}")
-        assert re.search(r"[1-9]\d* gloo threads in the run", output)
-        assert set(re.findall(r"(\d+) gloo threads at exit", output)) == {"0"}
+def test_scoring_leaves_no_gloo_thread_either():
+    run(f"{FIT} --trainer.max_epochs 1")
+    test = f"test --ckpt_path run/checkpoints/best.ckpt {QUIET}"
+    assert_gloo_ends_before_python(spawn(f"{test} --trainer.devices 2 {hook('GlooThreads')}"))
 
 
 @pytest.mark.slow
 def test_two_ranks_interrupted_in_every_way_end_as_the_unbroken_run():
-    fit = f"{FIT} --trainer.devices 2 --trainer.max_epochs 4 {hook('Slow', rank=1, seconds=0.1)}"
+    fit = f"{FIT} --trainer.devices 2 --trainer.max_epochs 5 {hook('Slow', rank=1, seconds=0.05)}"
     port = free_port()
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    spawn(f"fit {SMALL} --data.sampler.batch_size 450 --trainer.max_epochs 4", launcher=torchrun)
+    spawn(f"fit {SMALL} --data.sampler.batch_size 450 --trainer.max_epochs 5", launcher=torchrun)
     (unbroken,) = Path("runs").iterdir()
-    forked = partial(fork, ranks=2)
-    for start, name, step, during, rank, saved_step in [
-        (spawn, "SIGTERM", 2, "backward", 0, 2),  # mid-epoch, while the other rank is still busy
-        (forked, "SIGUSR1", 4, "backward", 1, 4),  # on an epoch's last batch
-        (forked, "SIGTERM", 8, "validation", 1, 8),
-        (spawn, "SIGKILL", 11, "backward", 1, 8),  # the survivor must fail, not wait
-        (spawn, "SIGKILL", 15, "backward", 0, 12),
+    forked, killed = partial(fork, ranks=2), {-signal.SIGKILL, 1}  # the survivor must fail, and not wait
+    # Each row leaves a later step than the one before, so a row that fails to start cannot pass.
+    for start, name, step, during, rank, status, saved_step in [
+        (forked, "SIGTERM", 2, "backward", 0, 143, 2),  # mid-epoch, while the other rank is still busy
+        (forked, "SIGUSR1", 4, "backward", 1, 128 + signal.SIGUSR1, 4),  # on an epoch's last batch
+        (forked, "SIGTERM", 8, "validation", 1, 143, 8),
+        (spawn, "SIGKILL", 15, "backward", 1, None, 12),
+        (forked, "SIGKILL", 19, "backward", 0, killed, 16),
     ]:
-        status = None if name == "SIGKILL" else 128 + signal.Signals[name]
         start(f"{fit} {hook('Signal', name=name, step=step, during=during, rank=rank)}", status)
         assert checkpoint("run")["global_step"] == saved_step
         assert read_json("run/run.json")["finished"] is False

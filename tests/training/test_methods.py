@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from commands import QUIET, SMALL, assert_same_run, hook, predictions, read_json, run, spawn
+from commands import QUIET, SMALL, assert_same_run, hook, predictions, read_json, run
+from forks import fork
 from ogb_files import write_ogb, write_table
 
 from magna_scale import ClusterSampler, FullGraphSampler, GraphDataModule, NeighborSampler, NodeClassifier
@@ -91,7 +92,7 @@ def test_the_gradient_is_that_of_both_losses_over_all_ranks_nodes(tmp_path, rank
     loss = "--model.label_smoothing 0.2 --model.consistency_weight 3 --model.consistency_temperature 0.4"
     still = f"--optimizer.lr 0 --trainer.max_epochs 1 --trainer.devices {ranks} --trainer.default_root_dir run"
     command = f"fit {SMALL} {data} --data.sampler.batch_size 1 {loss} {still} {hook('Record', prefix='rank')}"
-    (run if ranks == 1 else spawn)(command)
+    run(command) if ranks == 1 else fork(command, ranks=2)
 
     model = NodeClassifier.load_from_checkpoint("run/checkpoints/last.ckpt")
     assert (model.label_smoothing, model.consistency_weight, model.consistency_temperature) == (0.2, 3, 0.4)

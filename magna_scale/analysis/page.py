@@ -1,0 +1,61 @@
+"""The page about a checkpoint, from one exact pass over the graph on the CPU."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from torch import nn
+
+from magna_scale.analysis import sections
+from magna_scale.analysis.statistics import AttentionStatistics
+from magna_scale.errors import NOT_FINITE, InputError
+from magna_scale.inference.budget import budget_of
+from magna_scale.inference.exact import exact_logits
+from magna_scale.runs.data_settings import DataSettings
+
+
+def measure(network: nn.Module, data: DataSettings, split: str, node: int | None, top: int) -> dict[str, Any]:
+    """The network must be in eval mode."""
+    graph, store, scored = data.graph, data.graph.store, data.split(split)
+    wanted = scored if node is None else np.union1d(scored, [node])
+    statistics = AttentionStatistics(None if node is None else int(graph.locality[1][node]))
+    logits = exact_logits(network, graph, wanted, data.chunk_size, budget=budget_of(data), observe=statistics)[1]
+    if not logits.isfinite().all():
+        raise InputError(NOT_FINITE)
+    predicted, labels = logits.argmax(1)[wanted.searchsorted(scored)], graph.targets(scored)
+
+    names = [*graph.task.classes, *range(graph.task.width, logits.size(1))]
+    page: dict[str, Any] = {
+        "network": type(network).__name__,
+        "store": store,
+        "scored": len(scored),
+        "accuracy": (predicted == labels).double().mean().item(),
+        "classes": list(sections.classes(predicted, labels, names)),
+        "blocks": [sections.block(block) for block in statistics.blocks.values()],
+        "subgraph": len(statistics.subgraph),
+        "node": None,
+    }
+    if node is not None and statistics.rows is not None:
+        found = statistics.rows.result()
+        found = found._replace(nodes=torch.from_numpy(graph.locality[0])[found.nodes])
+        probability, prediction = logits[wanted.searchsorted(node)].softmax(0).max(0)
+        page["node"] = {
+            "name": str(store.ids()[node]),
+            "prediction": names[int(prediction)],
+            "probability": probability.item(),
+            "reach": len(found.nodes),
+            "blocks": list(sections.node_lists(found, graph, top)),
+        }
+    return page
+
+
+def render(page: dict[str, Any]) -> str:
+    templates = Environment(
+        loader=PackageLoader("magna_scale.analysis", "."), autoescape=True, undefined=StrictUndefined
+    )
+    templates.filters.update(
+        count="{:,}".format,
+        share=lambda value, digits=1: "–" if value is None else f"{value:.{digits}%}",
+    )
+    return templates.get_template("page.html").render(page)

@@ -1,0 +1,54 @@
+"""Where a command's messages go."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any, TextIO
+
+
+class BrokenPipeSafeStream:
+    """Output that goes nowhere once its reader is gone. Ctrl-C ends ``| tee`` first, and the run must still save."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self.stream.write(text)
+            self.stream.flush()
+        except BrokenPipeError:
+            with Path(os.devnull).open("w") as nowhere:
+                os.dup2(nowhere.fileno(), self.stream.fileno())
+        return len(text)
+
+
+class AboveProgressBars(logging.StreamHandler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        with tqdm.external_write_mode(self.stream, nolock=True):
+            super().emit(record)
+
+
+@contextmanager
+def printing_messages() -> Iterator[None]:
+    """Print this package's log, and hide a notice from torch to Lightning that does not concern the user."""
+    stream = BrokenPipeSafeStream(sys.stdout)
+    log, handler = logging.getLogger("magna_scale"), AboveProgressBars(stream)
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with redirect_stdout(stream), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r".*isinstance\(treespec, LeafSpec\)")
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

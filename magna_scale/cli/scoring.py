@@ -1,0 +1,127 @@
+"""What the commands that read a checkpoint share: its network, its outputs, and where a result goes and came from."""
+
+import logging
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from magna_scale.cli.config import Config
+from magna_scale.data.readers.ogb import OGBSource
+from magna_scale.data.readers.tables.source import TableSource
+from magna_scale.errors import NOT_FINITE, InputError
+from magna_scale.inference.budget import budget_of
+from magna_scale.inference.evaluation import Outputs, Request, evaluate
+from magna_scale.runs.checkpoint import KEY, load_weights
+from magna_scale.runs.directory import RunDirectory
+from magna_scale.runs.provenance import checkpoint_warnings
+from magna_scale.runs.ranks import Ranks
+from magna_scale.runs.results import check_destination, write_scores
+from magna_scale.runs.settings import differences, is_fixed
+from magna_scale.tasks.ogb_evaluator import official_score
+from magna_scale.tasks.scores import joined, scores_of
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+SPLITS = {"validate": "valid", "test": "test"}
+
+
+class Scoring:
+    """``file`` is the result's default name, and ``suffixes`` are its other formats."""
+
+    def __init__(self, config: Config, file: str, *suffixes: str) -> None:
+        if config.ckpt_path is None:
+            raise InputError(f"{config.command} needs a checkpoint; add --ckpt_path RUN/checkpoints/best.ckpt.")
+        self.config, self.ckpt_path, self.run = config, config.ckpt_path, RunDirectory.holding(config.ckpt_path)
+        self.destination = self._destination(Path(file), suffixes)
+        self.trainer = None if config.command == "analyze" else config.build_trainer()
+        self.network, self.graph, self.ranks = config.build_network(), config.data.graph, Ranks()
+        if self.trainer is not None:
+            from magna_scale.training.launch import launch_ranks
+
+            if config.data.evaluation == "sampled":  # before the ranks connect, as it may take longer than they wait
+                config.data.sampler.prepare(self.graph.store)
+            self.ranks = launch_ranks(self.trainer)
+        self.ranks.run_on_rank_zero(lambda: check_destination(self.destination))
+        load_weights(self.network, config.checkpoint)
+        scoring = config.command != "predict"
+        self.warnings = list(checkpoint_warnings(config.checkpoint, config.data, self.run, scoring))
+        for warning in self.warnings if self.ranks.rank == 0 else []:
+            log.warning("Warning: %s.", warning)
+
+    def summaries(self, summarize: Callable[[Outputs], T], embeddings: bool = False) -> list[T]:
+        """Run the network on the command's nodes. Rank 0 gets a summary of each batch of each rank, the others none."""
+        config, data = self.config, self.config.data
+        exact = partial(evaluate, self.network, ranks=self.ranks, smoothing=config.smoothing, embeddings=embeddings)
+        if self.trainer is None:
+            split = SPLITS.get(config.command)
+            nodes = data.split(split) if split else np.arange(self.graph.store.num_nodes)
+            self.network.eval()
+            return [summarize(exact(Request(self.graph, nodes, data.chunk_size, budget_of(data))))]
+
+        from magna_scale.training.scoring import ScoringClassifier
+
+        model = ScoringClassifier(self.network, self.graph.encoding, exact, summarize, **config.model_arguments())
+        quiet = {"verbose": False} if config.command in SPLITS else {}
+        getattr(self.trainer, config.command)(model, datamodule=data, **quiet)
+        return [summary for share in self.ranks.gather(model.summaries) for summary in share]
+
+    def origin(self) -> dict[str, Any]:
+        config, store = self.config, self.graph.store
+        saved, now = config.checkpoint[KEY]["config"], config.checkpoint_settings()
+        return {
+            "dataset": store.name,
+            "stand_in": store.stand_in,
+            "fingerprint": store.fingerprint,
+            "evaluation": config.data.evaluation,
+            "correct_and_smooth": config.smoothing_settings(),
+            "parameters": sum(parameter.numel() for parameter in self.network.parameters()),
+            "checkpoint": str(self.ckpt_path.absolute()),
+            "epoch": config.checkpoint["epoch"],
+            "step": config.checkpoint["global_step"],
+            "overrides": differences(saved, now, lambda key: is_fixed(key) and key.startswith(("model.", "data."))),
+        }
+
+    def _destination(self, default: Path, suffixes: tuple[str, ...]) -> Path:
+        config, out = self.config, self.config.config["out"]
+        if out is None:
+            return self.run.path / default
+        path = Path(out).expanduser()
+        if path.is_dir() or out.endswith("/") or not path.suffix:
+            path /= default
+        for dataset in (config.data.dataset, config.checkpoint[KEY]["config"].get("data", {}).get("dataset", "")):
+            if Path(dataset).is_absolute() and TableSource(Path(dataset), config.data.tables).holds(path):
+                raise InputError(
+                    f"--out is {out}, which would replace or join a table of {dataset}; name another file."
+                )
+        if path.suffix.lower() not in (suffixes := (default.suffix, *suffixes)):
+            raise InputError(
+                f"--out is {out}, but {config.command} writes {' or '.join(suffixes)}; name such a file, or a folder."
+            )
+        return path
+
+
+def score_split(config: Config, title: str) -> None:
+    scoring = Scoring(config, f"{config.command}.json")
+    graph, task = scoring.graph, scoring.graph.task
+    tallies = scoring.summaries(lambda outputs: task.tally(outputs.values, graph.targets(outputs.nodes.cpu().numpy())))
+
+    def report() -> None:
+        scores, origin = scores_of(tally := joined(tallies), task.metrics), scoring.origin()
+        if not math.isfinite(scores["loss"]):
+            raise InputError(NOT_FINITE)
+        if isinstance(config.data.source, OGBSource):
+            origin["ogb"] = official_score(graph.store.name, tally["predicted"], tally["targets"])
+        write_scores(scoring.destination, scores, origin)
+        (first, headline), *others = ((name, metric.title) for name, metric in task.metrics.items() if name in scores)
+        how = config.data.evaluation + ", after Correct & Smooth" * (config.smoothing is not None)
+        log.info(f"{title} {headline} on {graph.store.title}: {scores[first]:.2%} of {scores['nodes']:,} nodes, {how}.")
+        if graph.store.schema is not None or config.config.model.monitor != first:
+            log.info(f"{title} {', '.join(f'{name} {scores[key]:.2%}' for key, name in others)}.")
+        log.info("Wrote %s", scoring.destination)
+
+    scoring.ranks.run_on_rank_zero(report)

@@ -1,0 +1,107 @@
+"""All that turns a graph into a network's input, and its output into names."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from magna_scale.data.convert import DIRECTIONS
+from magna_scale.data.schema import Schema
+from magna_scale.data.store import Store
+from magna_scale.errors import InputError
+from magna_scale.tasks.multiclass import Multiclass
+
+# The data keys that are part of an encoding.
+CHOICES = "use_features", "symmetrize", "standardize", "normalize_rows", "label_input", "direction_as_relation"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoding:
+    """It starts as the user's choices. ``for_store`` adds what training learns, and the checkpoint keeps the whole."""
+
+    use_features: bool = True
+    symmetrize: bool = True
+    standardize: bool = False
+    normalize_rows: bool = False
+    label_input: bool = False
+    direction_as_relation: bool = False
+
+    fitted: bool = False  # whether the schema and the scaling below are known
+    schema: Schema | None = None  # the columns, categories, fill values, relations and classes of tables
+    scaling: tuple[tuple[float, ...], ...] | None = None  # the features' means, and their deviations
+    # Each of these is None where it is not known. An older checkpoint gives only what its network was told.
+    fingerprint: str | None = None  # of the training graph
+    num_features: int | None = None
+    num_classes: int | None = None
+    num_relations: int | None = None
+
+    @property
+    def task(self) -> Multiclass:
+        return Multiclass(range(self.num_classes or 0) if self.schema is None else self.schema["classes"])
+
+    def as_dict(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def for_store(self, store: Store) -> Self:
+        """Check what is known against ``store``, and take the rest from it."""
+        if self.direction_as_relation and store.direction is None:
+            raise InputError(
+                f"data.direction_as_relation needs a directed graph with data.symmetrize on, and all edges "
+                f"of {store.title} are of one kind here. Set it to false."
+            )
+        own = self._of(store)
+        if self.fingerprint == store.fingerprint and (not self.fitted or self.schema == store.schema):
+            return replace(own, scaling=self.scaling) if self.fitted else own
+        self._check(store, own)
+        counts = {name: getattr(self, name) or getattr(own, name) for name in ("num_classes", "num_relations")}
+        learnt: dict[str, Any] = {"scaling": self.scaling, "fingerprint": self.fingerprint} if self.fitted else {}
+        return replace(own, **counts, **learnt)
+
+    def _of(self, store: Store) -> Self:
+        directions = len(DIRECTIONS) if self.direction_as_relation else 1
+        typed = self.direction_as_relation or store.edge_type is not None
+        statistics = store.feature_mean, store.feature_std
+        return replace(
+            self,
+            label_input=self.label_input or not store.num_features,
+            fitted=True,
+            schema=store.schema,
+            scaling=tuple(tuple(each.tolist()) for each in statistics) if self.standardize else None,
+            fingerprint=store.fingerprint,
+            num_features=store.num_features,
+            num_classes=store.num_classes,
+            num_relations=directions * max(store.num_edge_types, 1) if typed else None,
+        )
+
+    def _check(self, store: Store, own: "Encoding") -> None:
+        if self.fitted and store.schema != self.schema:
+            kind = "tables" if self.schema else "a graph without column and class names"
+            raise InputError(f"The checkpoint was trained on {kind}; set data.dataset to data of the same kind.")
+        if not self.fitted and self.fingerprint and (self.standardize or store.schema):
+            raise InputError(
+                f"The checkpoint holds only weights, and not the scaling and names that {store.title} would need. "
+                "Use the graph that it was trained on, or a checkpoint saved without save_weights_only."
+            )
+        if (width := len(self.scaling[0]) if self.scaling else self.num_features) not in (None, store.num_features):
+            raise InputError(
+                f"The checkpoint {'scales' if self.scaling else 'takes'} {width} features, and {store.title} has "
+                f"{store.num_features}. Use data with the features that it was trained on."
+            )
+        if self.fitted and not (store.num_features or len(store.splits["train"])):
+            raise InputError(
+                f"The checkpoint's only input is the training labels, and {store.title} has none. "
+                "Label some nodes, and mark them as train if there is a split column."
+            )
+        if self.num_classes is not None and store.num_classes > self.num_classes:
+            raise InputError(
+                f"The checkpoint knows {self.num_classes} classes, and {store.title} has {store.num_classes}. "
+                "Use data with the classes that it was trained on."
+            )
+        if self.num_relations is not None and not 0 < (own.num_relations or 0) <= self.num_relations:
+            raise InputError(
+                f"The checkpoint knows {self.num_relations} relations, and {store.title} has {own.num_relations or 0}. "
+                "Use data with the edge types, and the data.direction_as_relation, that it was trained with."
+            )
+        if self.fitted and not self.symmetrize and store.direction is not None:
+            raise InputError(
+                f"The checkpoint was trained on one-way edges, and those of {store.title} were stored both ways. "
+                "Pass symmetrize=False to from_data."
+            )

@@ -1,0 +1,107 @@
+"""A network's exact outputs for some nodes. The commands, the Predictor and the LightningModule all end up here."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from magna_scale.data.graph import Graph
+from magna_scale.errors import InputError
+from magna_scale.inference.budget import Budget
+from magna_scale.inference.exact import exact_logits, is_plain_magna
+from magna_scale.inference.propagation import CorrectAndSmooth, check_budget
+from magna_scale.runs.ranks import Ranks
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    graph: Graph
+    nodes: np.ndarray  # in rising order
+    chunk_size: int
+    budget: Budget
+
+
+class Outputs(NamedTuple):
+    """One rank's share, or one batch's. The embeddings' nodes differ where Correct & Smooth has moved the rest."""
+
+    nodes: Tensor
+    values: Tensor  # [n, width], in at least float32
+    embeddings: tuple[Tensor, Tensor] | None = None  # nodes, and the last block's output for each
+
+
+def evaluate(
+    network: nn.Module,
+    request: Request,
+    ranks: Ranks,
+    *,
+    smoothing: CorrectAndSmooth | None = None,
+    embeddings: bool = False,
+    every_output: bool = False,
+    poll: Callable[[], None] = lambda: None,
+) -> Outputs:
+    """The network must be in eval mode. All ranks call this together, and ``poll`` equally often.
+
+    Outputs beyond the graph's classes are left out, unless ``every_output`` says that those may not be all.
+    """
+    graph, wanted, device = request.graph, request.nodes, next(network.parameters()).device
+    if embeddings:
+        check_has_embeddings(network)
+    if smoothing is not None:
+        _check_smoothable(request, device)
+        wanted = np.arange(graph.store.num_nodes)
+    options: dict[str, Any] = {"rank": ranks.rank, "world_size": ranks.size, "poll": poll, "embed": embeddings}
+    nodes, rows = exact_logits(network, graph, wanted, request.chunk_size, budget=request.budget, **options)
+    embedded = None
+    if embeddings and is_plain_magna(network):
+        kept = torch.from_numpy(np.isin(nodes, request.nodes))
+        embedded = torch.tensor(nodes)[kept], rows[:, network.out_channels :].float().cpu()[kept]
+    rows = rows if every_output else rows[:, : graph.task.width]
+    if smoothing is not None:
+        shares = ranks.gather((nodes, graph.task.probabilities(rows.cpu().float())))
+        del rows
+        nodes, rows = _smoothed(smoothing, request, shares, device, getattr(network, "backend", "auto"))
+    return Outputs(torch.tensor(nodes), at_least_float32(rows), embedded)
+
+
+def check_has_embeddings(network: nn.Module) -> None:
+    if not is_plain_magna(network):
+        raise InputError(f"--embeddings needs MAGNA, and this is a {type(network).__name__}; leave it out.")
+
+
+def at_least_float32(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def _check_smoothable(request: Request, device: torch.device) -> None:
+    if not len(request.graph.store.splits["train"]):
+        raise InputError(
+            f"Correct & Smooth spreads the training labels, and {request.graph.store.title} has none; "
+            "set correct_and_smooth.enabled to false."
+        )
+    check_budget(request.graph, request.budget, device)
+
+
+def _smoothed(
+    method: CorrectAndSmooth,
+    request: Request,
+    shares: list[tuple[np.ndarray, Tensor]],
+    device: torch.device,
+    backend: str,
+) -> tuple[np.ndarray, Tensor]:
+    """It needs all nodes at once, so rank 0 gets all wanted nodes' log-probabilities, and the others get none."""
+    graph = request.graph
+    if not shares:
+        return request.nodes[:0], torch.empty(0, graph.task.width)
+    log.info("Correct & Smooth")
+    row_of, rows = graph.locality[1], torch.empty(graph.store.num_nodes, graph.task.width)
+    while shares:
+        nodes = shares[-1][0]
+        rows[row_of[nodes]] = shares.pop()[1]
+    scores = method(graph, rows, device, backend)[row_of[request.nodes]]
+    return request.nodes, scores.clamp_(min=torch.finfo(scores.dtype).tiny).log_()

@@ -1,0 +1,75 @@
+"""The graphs that a Predictor has opened, so that a second call finds them ready."""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from magna_scale.data.encoding import Encoding
+from magna_scale.data.graph import Graph
+from magna_scale.data.ids import NodeIds
+from magna_scale.data.readers.pyg import MASKS, DataSource, encoded_like
+from magna_scale.data.store import Store
+from magna_scale.errors import InputError
+from magna_scale.runs.data_settings import DataSettings
+from magna_scale.runs.provenance import data_warnings
+
+log = logging.getLogger(__name__)
+
+
+class Opened(NamedTuple):
+    graph: Graph
+    ids: NodeIds
+    state: object  # of the source when it was read
+    held: object  # what must stay alive for that state to mean anything
+
+
+class OpenGraphs:
+    """It keeps every dataset, since those are mapped files, and the latest ``Data``."""
+
+    def __init__(self, settings: dict[str, Any], encoding: Encoding, labelled: bool) -> None:
+        self.settings, self.encoding, self.labelled = settings, encoding, labelled
+        self._opened: dict[str | None, Opened] = {}
+
+    def get(self, graph: Any) -> Opened:
+        if graph is None and "dataset" not in self.settings:
+            raise InputError("The checkpoint does not name its training graph; pass a graph to predict.")
+        if graph is None or isinstance(graph, str | os.PathLike):
+            inputs = {name: getattr(self.encoding, name) for name in ("use_features", "label_input")}
+            dataset: dict[str, Any] = {} if graph is None else {"dataset": _name_of(graph)}
+            data = DataSettings(**self.settings | inputs | dataset)
+            data.trained_encoding = self.encoding
+            if not isinstance(data.source, Path):
+                data.source.download()
+            state = None if isinstance(data.source, Path) else data.source.signature()
+            return self._cached(data.dataset, state, None, lambda: data.graph)
+        tensors = [getattr(graph, name, None) for name in ("x", "y", "edge_index", "edge_type", *MASKS.values())]
+        return self._cached(None, list(map(_state_of, tensors)), tensors, lambda: self._convert(graph))
+
+    def _cached(self, key: str | None, state: object, held: object, open_graph: Callable[[], Graph]) -> Opened:
+        if key not in self._opened or self._opened[key].state != state:
+            self._opened.pop(key, None)
+            graph = open_graph()
+            for warning in data_warnings(graph):
+                log.warning("Warning: %s.", warning)
+            self._opened[key] = Opened(graph, NodeIds(graph.store), state, held)
+        return self._opened[key]
+
+    def _convert(self, data: Any) -> Graph:
+        raw = encoded_like(data, self.encoding, self.settings["tables"], self.labelled)
+        return Graph(Store.in_memory(DataSource.name, raw, self.encoding.symmetrize), self.encoding)
+
+
+def _name_of(graph: str | os.PathLike) -> str:
+    """A path is a folder, even if it has a dataset's name."""
+    return graph if isinstance(graph, str) else str(Path(graph).expanduser().absolute())
+
+
+def _state_of(tensor: object) -> object:
+    """Torch counts a tensor's changes in place, except in inference mode. Such a tensor is read every time."""
+    if not isinstance(tensor, Tensor):
+        return id(tensor)
+    return object() if tensor.is_inference() else (id(tensor), tensor._version)

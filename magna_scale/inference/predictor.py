@@ -1,0 +1,109 @@
+"""A trained network with all that it needs to classify the nodes of a graph. Nothing here imports Lightning."""
+
+import logging
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from magna_scale.data.encoding import Encoding
+from magna_scale.data.readers.tables.options import Tables
+from magna_scale.errors import InputError
+from magna_scale.inference.budget import budget_of, free_gpu_bytes
+from magna_scale.inference.evaluation import Request, evaluate
+from magna_scale.inference.open_graphs import OpenGraphs
+from magna_scale.inference.predictions import Predictions
+from magna_scale.inference.propagation import CorrectAndSmooth
+from magna_scale.inference.reach import narrowed
+from magna_scale.runs.checkpoint import KEY, load_weights, read_checkpoint, read_encoding
+from magna_scale.runs.data_settings import DataSettings
+from magna_scale.runs.directory import RunDirectory
+from magna_scale.runs.networks import build_network, evaluating
+from magna_scale.runs.ranks import Ranks
+from magna_scale.runs.settings import restorable
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+log = logging.getLogger(__name__)
+
+
+class Predictor:
+    """Classifies nodes as ``magna-scale predict`` does. ``magna_scale.load`` makes one.
+
+    Attributes:
+        network: The torch module. It takes encoded features, and not raw ones.
+    """
+
+    def __init__(
+        self, network: nn.Module, encoding: Encoding, data: dict[str, Any], smoothing: CorrectAndSmooth | None
+    ) -> None:
+        self.network, self._encoding, self._smoothing = network, encoding, smoothing
+        labelled = smoothing is not None or encoding.label_input or not encoding.num_features
+        self._graphs = OpenGraphs(data, encoding, labelled)
+        self._limits = DataSettings(**{name: data[name] for name in ("store_dir", "chunk_size") if name in data})
+
+    @property
+    def classes(self) -> list[str | int]:
+        """The name of each column of the probabilities."""
+        known = self._encoding.schema or self._encoding.num_classes
+        return list((self._encoding.task if known else self._graphs.get(None).graph.task).classes)
+
+    def predict(
+        self,
+        graph: "str | os.PathLike | Data | None" = None,
+        nodes: Iterable[Any] | None = None,
+        embeddings: bool = False,
+    ) -> Predictions:
+        """Classify nodes, exactly as one pass over the whole graph would.
+
+        Args:
+            graph: A folder of tables, a dataset's name, or a PyG ``Data`` with raw features in the order of the
+                training columns. None is the training graph. It needs labels only if they are the network's input,
+                or for Correct & Smooth.
+            nodes: Your ids, or row numbers for a ``Data``. The result keeps their order. None takes every node.
+            embeddings: Also return the output of MAGNA's last block.
+        """
+        opened, device = self._graphs.get(graph), next(self.network.parameters()).device
+        numbers = np.arange(opened.graph.store.num_nodes) if nodes is None else opened.ids.numbers(nodes)
+        distinct, rows = np.unique(numbers, return_inverse=True)
+        budget = budget_of(self._limits, free_gpu_bytes(device) if device.type == "cuda" else math.inf)
+        request = Request(opened.graph, distinct, self._limits.chunk_size, budget)
+        if self._smoothing is None:  # which takes its scale from all training nodes
+            request = narrowed(request, self.network)
+        with evaluating(self.network):
+            outputs = evaluate(self.network, request, Ranks(), smoothing=self._smoothing, embeddings=embeddings)
+        return Predictions._of([outputs], opened.graph.task, opened.ids.ids[numbers], rows)
+
+
+def load(path: str | os.PathLike, device: str | torch.device = "cpu") -> Predictor:
+    """The predictor of a run directory's best.ckpt, or of a checkpoint file, with its network on ``device``."""
+    file = Path(path).expanduser()
+    if file.is_dir():
+        run = RunDirectory(file)
+        if not (file := run.best).exists():
+            remedy = f"Name {run.last}" if run.last.exists() else "Name a run directory or a checkpoint file"
+            raise InputError(f"There is no {file}. {remedy} instead.")
+        if run.read_status().get("finished") is False:
+            log.warning("Warning: the run in %s has not finished.", run.path)
+    checkpoint = read_checkpoint(file)
+    config = restorable(checkpoint[KEY]["config"])
+    if "model" not in config:
+        raise InputError(
+            f"{file} does not say how to build its network. Train with `magna-scale fit`, "
+            "or use NodeClassifier.load_from_checkpoint(path, network=...) with a Trainer."
+        )
+    with torch.random.fork_rng(devices=[]):
+        network = build_network(config["model"]["network"])
+    load_weights(network, checkpoint)
+    data = config.get("data", {})
+    data = {name: data[name] for name in ("dataset", "root", "store_dir", "chunk_size") if name in data} | {
+        "tables": Tables(**data.get("tables", {}))
+    }
+    smoothing = CorrectAndSmooth.from_settings(config.get("correct_and_smooth", {}))
+    return Predictor(network.to(device).eval(), read_encoding(checkpoint), data, smoothing)

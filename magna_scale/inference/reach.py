@@ -1,0 +1,29 @@
+"""The part of a graph that can reach some nodes. On it alone, a network gives them their exact outputs."""
+
+from dataclasses import replace
+
+import numpy as np
+from torch import nn
+
+from magna_scale.inference.evaluation import Request
+from magna_scale.sampling.drawing import random_state
+from magna_scale.sampling.neighbor import NeighborSampler
+
+
+def narrowed(request: Request, network: nn.Module) -> Request:
+    """The same request on that part, whose first nodes are the wanted ones in their order.
+
+    It stays as it is if the network's reach is unknown, or if the part has over half of all edges and so saves little.
+    """
+    store = request.graph.store
+    # Not inherited, since a subclass may look further.
+    receptive_hops = vars(type(network)).get("receptive_hops")
+    if receptive_hops is None or not 0 < len(request.nodes) < store.num_nodes:
+        return request
+    fan_outs = [-1] * receptive_hops(network) or [0]
+    sampler = NeighborSampler(fan_outs, subgraph_type="directional", max_edges=max(len(store.col) // 2, 1))
+    found = sampler.grow(store, request.nodes, random_state((0, 0), 0))
+    if found.cut:
+        return request
+    part = request.graph.part(found.n_id, found.rowptr, found.col, found.edges)
+    return replace(request, graph=part, nodes=np.arange(len(request.nodes)))

@@ -1,0 +1,191 @@
+"""The ``data`` keys of a config, and the graph that they open."""
+
+from dataclasses import asdict, replace
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from magna_scale.data.datasets import find_source, open_store, staged
+from magna_scale.data.encoding import CHOICES, Encoding
+from magna_scale.data.graph import Graph
+from magna_scale.data.readers.tables.options import DEFAULT_TABLES, Tables
+from magna_scale.data.readers.tables.source import TableSource
+from magna_scale.errors import InputError, check_choice, check_count, check_fraction
+from magna_scale.runs.checkpoint import describe, plain
+from magna_scale.runs.settings import portable
+from magna_scale.sampling.neighbor import NeighborSampler
+from magna_scale.sampling.sampler import Sampler
+
+
+class DataSettings:
+    """A dataset and how to serve it. It is downloaded and converted when first needed."""
+
+    def __init__(
+        self,
+        dataset: str = "demo",
+        *,
+        tables: Tables = DEFAULT_TABLES,
+        root: str | Path = "data",
+        store_dir: str | Path = "stores",
+        stage_dir: str | Path | None = None,
+        sampler: Sampler | None = None,
+        use_features: bool = True,
+        label_input: bool = False,
+        hidden_share: float = 0.5,
+        standardize: bool | None = None,
+        normalize_rows: bool = False,
+        symmetrize: bool = True,
+        direction_as_relation: bool = False,
+        evaluation: str = "exact",
+        chunk_size: int = 4096,
+        num_workers: int | None = None,
+        features_on_gpu: bool | None = None,
+        gpu_memory_gb: float | None = None,
+        memory_gb: float | None = None,
+        scratch_dir: str | Path | None = None,
+    ) -> None:
+        """The arguments are the ``data`` keys of a config.
+
+        Args:
+            dataset: demo, ogbn-arxiv, ogbn-products, cora, citeseer, pubmed, or a folder with a nodes and an edges
+                table.
+            tables: How to read such a folder.
+            root: Where named datasets lie or are downloaded to, in OGB's and PyG's own layouts.
+            store_dir: Where converted graphs and their partitions go.
+            stage_dir: A folder on each node's own disk; the store is copied there and read from there.
+            sampler: How training batches are drawn: NeighborSampler, ClusterSampler or FullGraphSampler.
+            use_features: false leaves the features out, so that the network has only label_input and the edges.
+            label_input: Give the network each training node's label, one-hot, after its features.
+            hidden_share: With label_input, the share of a step's targets whose labels are hidden. Only they have a
+                loss.
+            standardize: Scale each feature to mean 0 and deviation 1 over the training nodes. null does so for tables.
+            normalize_rows: Then scale each node's features so that their magnitudes sum to 1, as suits bags of words.
+            symmetrize: Let each edge of a directed graph carry messages both ways.
+            direction_as_relation: Give the network each edge's direction (forward, reverse, both) as its type.
+            evaluation: exact evaluates over the whole graph; sampled uses the sampler's batches.
+            chunk_size: Rows that exact evaluation takes through a dense layer at once.
+            num_workers: Threads that prepare batches ahead, for each rank; null is 1 on a CPU, and on a GPU one fewer
+                than the rank has cores.
+            features_on_gpu: Keep all features on the GPU; null does if they take under a quarter of its free memory.
+            gpu_memory_gb: The GPU memory that exact evaluation may use. null is three quarters of what is free beside
+                the features. What does not fit streams from the host.
+            memory_gb: The memory that exact evaluation may use on each machine, beside the mapped store. null is three
+                quarters of the machine's, or of the SLURM job's. What does not fit goes to scratch_dir.
+            scratch_dir: Where exact evaluation keeps rows that exceed memory_gb; null is stage_dir, or else store_dir.
+        """
+        super().__init__()
+        check_choice("data.evaluation", evaluation, ("exact", "sampled"))
+        check_count("data.chunk_size", chunk_size)
+        if num_workers is not None:
+            check_count("data.num_workers", num_workers, minimum=0)
+        for name, gigabytes in [("gpu_memory_gb", gpu_memory_gb), ("memory_gb", memory_gb)]:
+            if gigabytes is not None and not gigabytes > 0:
+                raise InputError(f"data.{name} is {gigabytes}; set it above 0.")
+        self.root, self.store_dir = (Path(path).expanduser().absolute() for path in (root, store_dir))
+        self.stage_dir = None if stage_dir is None else Path(stage_dir).expanduser()
+        self.tables, self.source = tables, find_source(dataset, self.root, use_features, tables)
+        place = self.source.folder if isinstance(self.source, TableSource) else self.source
+        self.dataset = str(place) if isinstance(place, Path) else place.name
+        self._standardize_given = standardize is not None
+        standardize = isinstance(self.source, TableSource) if standardize is None else standardize
+        self.sampler = sampler or NeighborSampler()
+        self.use_features, self.label_input, self.hidden_share = use_features, label_input, hidden_share
+        self.normalize_rows, self.standardize, self.symmetrize = normalize_rows, standardize, symmetrize
+        self._check_inputs(label_input)
+        self.direction_as_relation = direction_as_relation
+        self.evaluation, self.chunk_size, self.num_workers = evaluation, chunk_size, num_workers
+        self.features_on_gpu, self.gpu_memory_gb = features_on_gpu, gpu_memory_gb
+        self.memory_gb, self.scratch_dir = memory_gb, Path(scratch_dir or stage_dir or self.store_dir).expanduser()
+        self.seed = torch.initial_seed()  # of the batches
+        self.trained_encoding: Encoding | None = None  # a checkpoint's, by which the graph is then read
+        self._graph: Graph | None = None
+        self._opened_with: Encoding | None = None
+
+    @property
+    def graph(self) -> Graph:
+        """It is opened again whenever another trained encoding comes to apply."""
+        trained = self._applicable_encoding()
+        if self._graph is None or trained not in (self._opened_with, self._graph.encoding):
+            self._graph, self._opened_with = self._open(self._encoding_from(trained)), trained
+        return self._graph
+
+    @property
+    def num_features(self) -> int:
+        """The width of the network's input, with the label columns."""
+        return self.graph.num_inputs
+
+    @property
+    def num_classes(self) -> int:
+        return self.graph.task.width
+
+    @property
+    def num_relations(self) -> int | None:
+        return self.graph.num_relations
+
+    @property
+    def ids(self) -> np.ndarray:
+        """Your id for each node number."""
+        return self.graph.store.ids()
+
+    @property
+    def classes(self) -> list[str | int]:
+        """Your name for each class number."""
+        return list(self.graph.task.classes)
+
+    def split(self, name: str) -> np.ndarray:
+        store = self.graph.store
+        if not len(store.splits[name]):
+            raise InputError(
+                f"{store.title} has no labelled node in its {name} split. Label more nodes, mark some as {name}, "
+                "or, with a hashed split, change data.tables.valid_share, test_share or split_seed."
+            )
+        return store.splits[name]
+
+    def choices(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in CHOICES}
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments that build this again on any machine, as plain values."""
+        values = {name: getattr(self, name) for name in signature(DataSettings).parameters}
+        values.update(tables=asdict(self.tables), sampler=describe(self.sampler, self.sampler.init_args()))
+        return plain(portable({"data": values})["data"])
+
+    def _applicable_encoding(self) -> Encoding | None:
+        return self.trained_encoding
+
+    def _encoding_from(self, trained: Encoding | None) -> Encoding:
+        """A choice that was left at its default follows the training."""
+        if trained is None:
+            return Encoding(**self.choices())
+        if trained.fitted and self._standardize_given and self.standardize != trained.standardize:
+            raise InputError(
+                f"data.standardize is {self.standardize}, but the checkpoint was trained with "
+                f"{trained.standardize}; set it to that."
+            )
+        made = {name: value for name, value in self.choices().items() if value != getattr(Encoding, name)}
+        if trained.fingerprint or trained.fitted:
+            made.pop("standardize", None)
+        return replace(trained, **made)
+
+    def _open(self, encoding: Encoding) -> Graph:
+        store = open_store(self.source, self.store_dir, encoding.symmetrize, encoding.use_features, encoding.schema)
+        if isinstance(self.source, Path) and store.num_features and not encoding.use_features:
+            raise InputError(f"{store.path} is a store with features; leave data.use_features true.")
+        graph = Graph(store if self.stage_dir is None else staged(store, self.stage_dir), encoding)
+        self._check_inputs(graph.label_input)
+        return graph
+
+    def _check_inputs(self, label_input: bool) -> None:
+        check_fraction("data.hidden_share", self.hidden_share)
+        if not (self.use_features or label_input):
+            raise InputError("data.use_features is false, which leaves no input; set data.label_input to true.")
+        if label_input and self.hidden_share == 0:
+            raise InputError("data.hidden_share is 0, which leaves no target with a loss; raise it, as to 0.5.")
+        if label_input and self.hidden_share == 1 and not isinstance(self.sampler, NeighborSampler):
+            raise InputError(
+                "data.hidden_share is 1, and all training nodes of this sampler's batches are targets, so the "
+                "network would never see a label; lower it, as to 0.5."
+            )

@@ -1,0 +1,34 @@
+"""Scoring a checkpoint under a Trainer, for its devices, ranks, precision, loggers and callbacks."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+
+from magna_scale.data.encoding import Encoding
+from magna_scale.inference.evaluation import Outputs, Request
+from magna_scale.training.classifier import NodeClassifier
+
+
+class ScoringClassifier(NodeClassifier):
+    """Evaluates by the command's own function, and keeps a summary of each batch for it."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        encoding: Encoding,
+        evaluate: Callable[[Request], Outputs],
+        summarize: Callable[[Outputs], Any],
+        **options: Any,
+    ) -> None:
+        super().__init__(network, **options)
+        self.encoding, self._evaluate, self._summarize = encoding, evaluate, summarize
+        self.summaries: list[Any] = []
+
+    def _exact_outputs(self, request: Request) -> Outputs:
+        return self._evaluate(request)
+
+    def _outputs(self, batch: Any) -> tuple[Outputs, Tensor]:
+        outputs, targets = super()._outputs(batch)
+        self.summaries.append(self._summarize(outputs))
+        return outputs, targets
