@@ -22,10 +22,11 @@ import yaml
 from contenders.harness import CHANNELS, HEADS, HOPS
 from graphs import batch_edges
 
-from magna_scale import MAGNA, GraphDataModule
+from magna_scale import MAGNA
 from magna_scale.cli.recipes import find_config
 from magna_scale.data.partition import metis_parts, partition_path
 from magna_scale.data.store import Store
+from magna_scale.runs.data_settings import DataSettings
 
 WORKS = ("operation", "step", "prepare", "neighbors", "clusters", "fit", "inference")
 NETWORK = {"hidden_channels": HEADS * CHANNELS, "heads": HEADS, "hops": HOPS}
@@ -61,7 +62,7 @@ class Benchmark:
             print(f"  {label:20}{describe(result, ours)}", flush=True)
 
     def store(self, dataset: str) -> Store:
-        return GraphDataModule(dataset, root=self.args.root, store_dir=self.store_dir).graph.store
+        return DataSettings(dataset, root=self.args.root, store_dir=self.store_dir).graph.store
 
     def arguments(self, recipe: str, store_dir: Path | None = None) -> list[str]:
         """Those of a command, with as many times fewer parts as the graphs are smaller."""

@@ -9,6 +9,9 @@ import torch
 
 # One cache of compiled kernels for all the tests' processes. SLURM's tasks would otherwise start one of their own.
 os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).parent.parent / ".pytest_cache/numba"))
+# The graphs are tiny, and each worker has one core. Tests of the kernels take `two_threads`.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are defined
 
@@ -58,6 +61,13 @@ def clean_start(tmp_path, monkeypatch):
     yield
     os.environ.clear()
     os.environ.update(environment)
+
+
+@pytest.fixture
+def two_threads():
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(1)
 
 
 @pytest.fixture

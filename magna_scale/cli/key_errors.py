@@ -30,6 +30,8 @@ def in_plain_words(message: str) -> str:
     if keys and (name := re.search(r"No module named '.+?'", message)):
         return f"In {keys[-1]}: {name[0]}. Check its spelling, or add the folder that holds it to PYTHONPATH. {HINT}"
     if keys and (name := re.search(r"module '(.+?)' has no attribute '(.+?)'", message)):
+        if name[2] == "py":
+            return f"{keys[-1]} is {name[1]}.py, a file; name a class in it, as module.Class. {HINT}"
         return f"In {keys[-1]}: {name[1]} has no class {name[2]}. Check its spelling. {HINT}"
     if keys and value and value[1].endswith(".py"):
         return f"{keys[-1]} is {value[1]}, a file; name a class in it, as module.Class. {HINT}"

@@ -23,6 +23,7 @@ from magna_scale.runs.results import check_destination, write_scores
 from magna_scale.runs.settings import differences, is_fixed
 from magna_scale.tasks.ogb_evaluator import official_score
 from magna_scale.tasks.scores import joined, scores_of
+from magna_scale.tasks.task import Tally
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +109,11 @@ class Scoring:
 def score_split(config: Config, title: str) -> None:
     scoring = Scoring(config, f"{config.command}.json")
     graph, task = scoring.graph, scoring.graph.task
-    tallies = scoring.summaries(lambda outputs: task.tally(outputs.values, graph.targets(outputs.nodes.cpu().numpy())))
+
+    def tally_on_cpu(outputs: Outputs) -> Tally:
+        return joined([task.tally(outputs.values, graph.targets(outputs.nodes.cpu().numpy()))])
+
+    tallies = scoring.summaries(tally_on_cpu)
 
     def report() -> None:
         scores, origin = scores_of(tally := joined(tallies), task.metrics), scoring.origin()

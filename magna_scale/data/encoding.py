@@ -48,8 +48,8 @@ class Encoding:
                 f"of {store.title} are of one kind here. Set it to false."
             )
         own = self._of(store)
-        if self.fingerprint == store.fingerprint and (not self.fitted or self.schema == store.schema):
-            return replace(own, scaling=self.scaling) if self.fitted else own
+        if (self.fingerprint, self.schema) == (store.fingerprint, store.schema):
+            return replace(own, scaling=self.scaling)
         self._check(store, own)
         counts = {name: getattr(self, name) or getattr(own, name) for name in ("num_classes", "num_relations")}
         learnt: dict[str, Any] = {"scaling": self.scaling, "fingerprint": self.fingerprint} if self.fitted else {}
@@ -75,11 +75,6 @@ class Encoding:
         if self.fitted and store.schema != self.schema:
             kind = "tables" if self.schema else "a graph without column and class names"
             raise InputError(f"The checkpoint was trained on {kind}; set data.dataset to data of the same kind.")
-        if not self.fitted and self.fingerprint and (self.standardize or store.schema):
-            raise InputError(
-                f"The checkpoint holds only weights, and not the scaling and names that {store.title} would need. "
-                "Use the graph that it was trained on, or a checkpoint saved without save_weights_only."
-            )
         if (width := len(self.scaling[0]) if self.scaling else self.num_features) not in (None, store.num_features):
             raise InputError(
                 f"The checkpoint {'scales' if self.scaling else 'takes'} {width} features, and {store.title} has "

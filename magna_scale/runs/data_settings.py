@@ -166,7 +166,7 @@ class DataSettings:
                 f"{trained.standardize}; set it to that."
             )
         made = {name: value for name, value in self.choices().items() if value != getattr(Encoding, name)}
-        if trained.fingerprint or trained.fitted:
+        if trained.fitted:
             made.pop("standardize", None)
         return replace(trained, **made)
 

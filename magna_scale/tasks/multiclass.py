@@ -114,14 +114,13 @@ class Multiclass(Task):
             )
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tally:
-        tally = {
+        return {
             "loss": F.cross_entropy(outputs, targets.to(outputs.device), reduction="sum").float()[None],
             "targets": targets,
             "predicted": outputs.argmax(1),
             "margins": outputs[:, -1] - outputs[:, 0],
             "width": torch.tensor([self.width]),
         }
-        return {name: value.detach().cpu() for name, value in tally.items()}
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(1)

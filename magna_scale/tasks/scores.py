@@ -11,7 +11,8 @@ METRICS: Mapping[str, Metric] = {**Multiclass.metrics}  # of every kind of task
 
 
 def joined(tallies: list[Tally]) -> Tally:
-    whole = {name: torch.cat([tally[name] for tally in tallies]) for name in tallies[0]}
+    """On the CPU. Until here no batch has waited for its GPU."""
+    whole = {name: torch.cat([tally[name] for tally in tallies]).detach().cpu() for name in tallies[0]}
     return {**whole, "loss": sum(whole["loss"].split(1), torch.zeros(1))}
 
 

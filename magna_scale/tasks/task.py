@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from torch import Tensor
 
-Tally = dict[str, Tensor]  # what the metrics need of some scored nodes, on the CPU
+Tally = dict[str, Tensor]  # what the metrics need of some scored nodes
 Scores = dict[str, float]
 
 

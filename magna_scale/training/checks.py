@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from magna_scale.data.encoding import Encoding
+from magna_scale.data.graph import Graph
 from magna_scale.errors import InputError
 from magna_scale.inference.exact import choose_allocator, is_plain_magna
 from magna_scale.training.datamodule import GraphDataModule
@@ -16,6 +18,20 @@ def check_validation(network: nn.Module, data: GraphDataModule, monitor: str, wo
     graph.task.check_monitor(monitor, graph.store.labels[nodes], graph.store.title)
     if is_plain_magna(network) and data.evaluates_exactly():
         choose_allocator(network, graph, len(nodes), data.chunk_size, data.budget(), world_size)
+
+
+def check_loaders(loaders: Any, trained: Encoding | None) -> None:
+    """A data module follows the classifier's encoding. A loader that was taken from one beforehand could not."""
+    for loader in loaders if isinstance(loaders, list) else [loaders]:
+        graph = getattr(getattr(loader, "request", loader), "graph", None)
+        if trained is None or not trained.fitted or not isinstance(graph, Graph):
+            continue
+        own, wanted = graph.encoding, trained.for_store(graph.store)
+        if (own.scaling, own.task) != (wanted.scaling, wanted.task) or own.normalize_rows < wanted.normalize_rows:
+            raise InputError(
+                "This loader scales features or numbers classes otherwise than training did. "
+                "Pass the GraphDataModule itself, which then follows the classifier."
+            )
 
 
 def check_batch(batch: Any) -> None:

@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +14,6 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
 
 from magna_scale.data.encoding import CHOICES, Encoding
-from magna_scale.data.graph import Graph
 from magna_scale.errors import InputError, check_choice, check_fraction
 from magna_scale.inference.evaluation import Outputs, Request, at_least_float32, evaluate
 from magna_scale.inference.exact import is_plain_magna
@@ -26,7 +24,7 @@ from magna_scale.sampling.loader import BatchLoader
 from magna_scale.tasks.multiclass import ClassWeights, Multiclass, check_class_weights
 from magna_scale.tasks.scores import METRICS, joined, scores_of
 from magna_scale.tasks.task import Scores, Tally, Task
-from magna_scale.training.checks import check_batch, check_logits, check_validation
+from magna_scale.training.checks import check_batch, check_loaders, check_logits, check_validation
 from magna_scale.training.datamodule import GraphDataModule
 from magna_scale.training.epoch_loss import EpochLoss, all_reduce_sum
 from magna_scale.training.loaders import ExactBatch
@@ -77,7 +75,7 @@ class NodeClassifier(LightningModule):
         self.network = network
         self.make_optimizer = optimizer or partial(torch.optim.AdamW, lr=DEFAULT_LR)
         self.make_scheduler = lr_scheduler
-        self.encoding: Encoding | None = None  # of the training graph, which a GraphDataModule then follows
+        self._encoding: Encoding | None = None  # of the training graph, which a GraphDataModule then follows
         self.scores: Scores = {}  # of the latest validation or test
         self._tallies: list[Tally] = []
         self._weights: Tensor | None = None
@@ -115,10 +113,10 @@ class NodeClassifier(LightningModule):
         if not isinstance(data, GraphDataModule):
             if self.class_weights is not None:
                 raise InputError("class_weights takes the classes from a GraphDataModule; train with one.")
-            self.encoding = None
+            self._encoding = None
             return
         graph = data.graph
-        self.encoding = graph.encoding
+        self._encoding = graph.encoding
         if self.class_weights is not None:
             weights = graph.task.loss_weights(self.class_weights, graph.store.labels[data.split("train")])
             self._weights = weights.to(self.device, torch.float64 if self.dtype == torch.float64 else torch.float32)
@@ -126,8 +124,8 @@ class NodeClassifier(LightningModule):
             check_validation(self.network, data, self.monitor, self.trainer.world_size)
 
     def on_train_start(self) -> None:
-        if self.encoding is None and isinstance(loader := self.trainer.train_dataloader, BatchLoader):
-            self.encoding = loader.graph.encoding
+        if self._encoding is None and isinstance(loader := self.trainer.train_dataloader, BatchLoader):
+            self._encoding = loader.graph.encoding
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self._epoch_loss.epoch != self.current_epoch:
@@ -138,6 +136,16 @@ class NodeClassifier(LightningModule):
     def on_train_epoch_end(self) -> None:
         total, count = self._epoch_loss.totals(self.trainer)
         self._log_agreed("train_loss", total / max(count, 1), prog_bar=True)
+
+    def on_validation_start(self) -> None:
+        if self.trainer.state.fn != "fit":
+            check_loaders(self.trainer.val_dataloaders, self._encoding)
+
+    def on_test_start(self) -> None:
+        check_loaders(self.trainer.test_dataloaders, self._encoding)
+
+    def on_predict_start(self) -> None:
+        check_loaders(self.trainer.predict_dataloaders, self._encoding)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         outputs, targets = self._outputs(batch)
@@ -177,7 +185,7 @@ class NodeClassifier(LightningModule):
         entry["format_version"] = checkpoints.FORMAT_VERSION
         entry["epoch_loss"] = [self._epoch_loss.epoch, *self._epoch_loss.totals(self.trainer)]
         config = entry.setdefault("config", {})
-        entry["encoding"] = None if self.encoding is None else self.encoding.as_dict()
+        entry["encoding"] = None if self._encoding is None else self._encoding.as_dict()
         if is_ours(self.network) and hasattr(self.network, "init_args"):
             options = checkpoints.plain({name: getattr(self, name) for name in model_options()})
             network = checkpoints.describe(self.network, self.network.init_args)  # type: ignore[arg-type]
@@ -193,7 +201,7 @@ class NodeClassifier(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._epoch_loss = EpochLoss(*checkpoints.our_entry(checkpoint)["epoch_loss"])
-        self.encoding = checkpoints.read_encoding(checkpoint)
+        self._encoding = checkpoints.read_encoding(checkpoint)
         if self.strict_loading:
             checkpoints.check_weights(checkpoint["state_dict"], self.state_dict())
 
@@ -212,10 +220,10 @@ class NodeClassifier(LightningModule):
 
     def _task(self, width: int = 0) -> Task:
         """Where the training graph is not known, each of the network's outputs is a class."""
-        return self.encoding.task if self._num_outputs() and self.encoding else Multiclass(range(width))
+        return self._encoding.task if self._num_outputs() and self._encoding else Multiclass(range(width))
 
     def _num_outputs(self) -> int | None:
-        return None if self.encoding is None else self.encoding.task.width or None
+        return None if self._encoding is None else self._encoding.task.width or None
 
     def _logits(self, batch: Any, rows: int) -> Tensor:
         x, edge_type = batch.x.to(next(self.parameters()).dtype), batch.get("edge_type")
@@ -241,8 +249,6 @@ class NodeClassifier(LightningModule):
     def _exact_outputs(self, request: Request) -> Outputs:
         """Between its pieces of work, all ranks call their callbacks' ``on_exact_evaluation_step``."""
         trainer: Any = self.trainer
-        if self.encoding is not None and trainer.datamodule is None:  # a bare loader cannot have followed it
-            request = replace(request, graph=Graph(request.graph.store, self.encoding))
 
         def poll() -> None:
             for callback in trainer.callbacks:

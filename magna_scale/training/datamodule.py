@@ -51,7 +51,7 @@ class GraphDataModule(DataSettings, LightningDataModule):
         if self.trainer is None or self.trainer.state.fn == "fit":
             self.sampler.prepare(self.graph.store)
         elif not isinstance(self.source, TableSource):  # tables wait for the encoding of a checkpoint that may follow
-            store = open_store(self.source, self.store_dir, self.symmetrize, self.use_features)
+            store = self.graph.store
             if self.evaluation == "sampled":
                 self.sampler.prepare(store)
 
@@ -114,7 +114,7 @@ class GraphDataModule(DataSettings, LightningDataModule):
     def _applicable_encoding(self) -> Encoding | None:
         """The classifier's. Training it afresh on a graph without names makes a new one, as its head may be new."""
         trainer = self.trainer
-        encoding = getattr(trainer.lightning_module, "encoding", None) if trainer is not None else None
+        encoding = getattr(trainer.lightning_module, "_encoding", None) if trainer is not None else None
         if trainer is None or not isinstance(encoding, Encoding):
             return self.trained_encoding
         afresh = trainer.state.fn == "fit" and trainer.ckpt_path is None and encoding.schema is None

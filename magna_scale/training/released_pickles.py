@@ -16,10 +16,10 @@ vars(_module)["Scores"] = nn.Module
 
 
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
-    if "encoding" not in state:
+    if "_encoding" not in state:
         del state["_modules"]["metric"]
         data = state.pop("_trained_on")
         state.update(
-            encoding=Encoding(**state_as_encoding(data)) if data else None, _tallies=[], _epoch_loss=EpochLoss()
+            _encoding=Encoding(**state_as_encoding(data)) if data else None, _tallies=[], _epoch_loss=EpochLoss()
         )
     return state

@@ -22,7 +22,7 @@ class ScoringClassifier(NodeClassifier):
         **options: Any,
     ) -> None:
         super().__init__(network, **options)
-        self.encoding, self._evaluate, self._summarize = encoding, evaluate, summarize
+        self._encoding, self._evaluate, self._summarize = encoding, evaluate, summarize
         self.summaries: list[Any] = []
 
     def _exact_outputs(self, request: Request) -> Outputs:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Trainer
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.callbacks import Checkpoint, ProgressBar, TQDMProgressBar
 from pytorch_lightning.plugins.environments import ClusterEnvironment
 from pytorch_lightning.plugins.io import CheckpointIO
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
@@ -33,6 +33,10 @@ def build_trainer(arguments: dict[str, Any], training: bool) -> RunTrainer:
         if not any(isinstance(plugin, kind) for plugin in plugins):
             plugins.append(ours)
     callbacks = _as_list(given["callbacks"])
+    shown = given["enable_progress_bar"] is not False and not given["barebones"]
+    if shown and not any(isinstance(callback, ProgressBar) for callback in callbacks):
+        # Lightning would take rich's bar wherever that is installed, and our log makes way only for tqdm's.
+        callbacks.append(TQDMProgressBar())
     given.update(
         plugins=plugins,
         callbacks=callbacks,

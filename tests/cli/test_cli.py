@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from commands import QUIET, SMALL, checkpoint, child_environment, hook, metrics, predictions, read_json, run, spawn
+from commands import QUIET, SMALL, checkpoint, child_environment, hook, metrics, predictions, read_json, run
 from ogb_files import write_ogb
 
 from magna_scale import GraphDataModule
@@ -20,6 +20,11 @@ from magna_scale.cli.keys import COMMANDS
 from magna_scale.cli.recipes import recipes
 
 BEST = f"--ckpt_path run/checkpoints/best.ckpt {QUIET}"
+
+
+@pytest.fixture(scope="module")
+def shared_stores(tmp_path_factory):
+    return tmp_path_factory.mktemp("stores")
 
 
 @pytest.fixture
@@ -105,14 +110,16 @@ def test_a_stand_in_is_labelled_wherever_its_accuracy_shows(tmp_path, capsys):
     assert read_json("run/test.json")["stand_in"] is read_json("run/run.json")["stand_in"] is True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", recipes())
-def test_every_recipe_runs(recipe, request, tmp_path):
+def test_every_recipe_runs(recipe, request, tmp_path, shared_stores):
     family = re.search("planetoid|arxiv|products", recipe)[0]
     if family == "planetoid":
         data = f"--data.root {request.getfixturevalue('real_data') / 'planetoid'}"
     else:
         write_ogb(tmp_path / "data", f"ogbn-{family}")
         data = "--data.sampler.num_parts 30" * recipe.endswith("cluster")
+    data += f" --data.store_dir {shared_stores}"
     run(f"prepare --config {recipe} {data}")
     limit = "--trainer.max_epochs 2 --trainer.check_val_every_n_epoch 1"
     run(f"fit --config {recipe} {data} {QUIET} {limit} --trainer.default_root_dir run")
@@ -318,34 +325,29 @@ def test_a_message_is_not_glued_to_the_progress_bar(capsys):
 
 
 @pytest.mark.slow
-def test_default_commands_show_progress_and_no_warning():
-    output = spawn("fit")
-    (run_dir,) = Path("runs").iterdir()
-    assert "Epoch 9: 100%" in output
-    for command in ("test", "predict"):
-        output += spawn(f"{command} --ckpt_path {run_dir}/checkpoints/best.ckpt")
-    assert not re.search(r"warn|Tip|\.py:\d+", output, re.IGNORECASE), output
-    assert read_json(run_dir / "test.json")["accuracy"] > 0.95
-
-
-@pytest.mark.slow
-def test_a_command_collects_its_own_garbage_without_scanning_the_libraries():
-    output = spawn(f"fit {SMALL} --trainer.max_epochs 1 {hook('Collector')}")
-    assert "in the run: collecting True, frozen True" in output
-    assert "at exit: collecting True, frozen False" in output
-
-
-@pytest.mark.slow
-def test_training_and_evaluation_open_no_connection(tmp_path):
+def test_default_commands_show_progress_and_no_warning_and_open_no_connection(tmp_path):
+    """In one new interpreter, whose first command must also keep the libraries from the garbage collector."""
     write_ogb(tmp_path / "data")
+    commands = [
+        f"fit {hook('Collector')} --trainer.default_root_dir demo",
+        *(f"{command} --ckpt_path demo/checkpoints/best.ckpt" for command in ("test", "predict")),
+        f"fit --config arxiv/neighbor {QUIET} --trainer.default_root_dir run",
+        f"test {BEST}",
+        f"test {BEST} --trainer.precision 32",
+    ]
     script = (
-        "import os, sys\n"
+        "import os, shlex, sys\n"
         "sys.addaudithook(lambda event, _: event in ('socket.connect', 'socket.getaddrinfo') and os._exit(9))\n"
         "from magna_scale.cli import main\n"
-        f"assert main('fit --config arxiv/neighbor {QUIET} --trainer.default_root_dir run'.split()) == 0\n"
-        f"assert main('test {BEST}'.split()) == 0\n"
+        f"sys.exit(any(main(shlex.split(command)) for command in {commands}))"
     )
-    subprocess.run([sys.executable, "-c", script], env=child_environment(), stdin=subprocess.DEVNULL, check=True)
+    options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, "text": True}
+    output = subprocess.check_output([sys.executable, "-c", script], env=child_environment(), **options)
+    assert "Epoch 9: 100%" in output
+    assert not re.search(r"warn|Tip|\.py:\d+", output, re.IGNORECASE), output
+    assert read_json("demo/test.json")["accuracy"] > 0.95
+    assert "in the run: collecting True, frozen True" in output
+    assert "at exit: collecting True, frozen False" in output
 
 
 def test_a_command_leaves_the_log_as_it_found_it():

@@ -1,8 +1,8 @@
 import json
+import os
 import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,16 +14,18 @@ from commands import (
     SMALL,
     assert_same_run,
     checkpoint,
+    child_environment,
     hook,
     predictions,
     read_json,
     run,
 )
-from forks import fork, fork_call
+from forks import fork
 from ogb_files import write_ogb
 from slurm_cluster import wait_for
 
 from magna_scale.cli import main
+from magna_scale.cli.commands import leaderboard
 from magna_scale.errors import InputError
 
 TINY = f"{SMALL} --data.dataset ogbn-arxiv --trainer.max_epochs 2 --data.sampler.batch_size 20"
@@ -50,6 +52,7 @@ def edit(path, **changes):
     Path(path).write_text(json.dumps({**read_json(path), **changes}))
 
 
+@pytest.mark.slow
 def test_ten_seeds_make_a_complete_report_that_its_command_reproduces(calls, tmp_path, monkeypatch):
     run(f"{BOARD} --correct_and_smooth.enabled")
     report, (_, tables) = read_json("out/report.json"), write_ogb(tmp_path / "copy")
@@ -194,7 +197,7 @@ def test_configs_are_ranked_on_validation_alone(calls, capsys, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_signal_reaches_the_seed_and_the_same_command_finishes_on_two_ranks():
+def test_a_signal_reaches_the_seed_and_the_same_command_finishes_on_two_ranks(monkeypatch):
     command = f"leaderboard {SMALL} '--out=my runs' --seeds=1 {hook('Hold', step=2, file='held')}"
     with ThreadPoolExecutor(1) as pool:
         stopped = pool.submit(fork, command, 143)
@@ -202,6 +205,13 @@ def test_a_signal_reaches_the_seed_and_the_same_command_finishes_on_two_ranks():
         psutil.Process(int(Path("held").read_text())).parent().terminate()
         stopped.result()
     assert checkpoint("my runs/seed-0")["global_step"] == 2
-    fork_call(partial(main, [*shlex.split(command), "--trainer.devices=2"]))
+    call = leaderboard._call  # which starts the ranks of fit. Those of the other commands are forked, to save time
+
+    def scoring_forked(seed, name, *flags):
+        call(seed, name, *flags) if name == "fit" else fork(shlex.join([name, *flags]), ranks=2)
+
+    monkeypatch.setattr(leaderboard, "_call", scoring_forked)
+    os.environ.update(child_environment())
+    run(f"{command} --trainer.devices=2")
     report = read_json("my runs/report.json")
     assert (report["ranks"], report["ogb_version"], report["test"]["std"]) == (2, None, None)

@@ -12,6 +12,8 @@ from torch_geometric.nn import Sequential
 from magna_scale import MAGNA, Adjacency, MAGNAConv
 from magna_scale.ops.dropout import Dropout
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 OPTIONS = {
     "default": {},
     "relations": {"num_relations": 3},

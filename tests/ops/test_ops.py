@@ -18,6 +18,8 @@ from magna_scale import Adjacency
 from magna_scale.ops.cpu.exponential import exp_in_place
 from magna_scale.ops.cpu.threads import split_rows
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 TOLERANCE = {torch.float32: 5e-5, torch.float64: 1e-10}
 
 

@@ -1,8 +1,10 @@
 """The benchmarks run, on tiny inputs, and would notice a peer that disagrees."""
 
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -24,23 +26,19 @@ def test_the_cpu_benchmark_compares_what_is_there_and_reports_what_is_missing(tm
     assert "fit: skipped" in report
 
 
-@pytest.mark.slow
-def test_a_peer_that_disagrees_ends_the_benchmark():
-    torch.save([{"exact": [torch.full([4], value)], "typical": []} for value in (1.01, 1.0)], "results.pt")
-    script = "import cpu, torch; cpu.check_agreement('Peer', *torch.load('results.pt'))"
-    command = [
-        sys.executable,
-        "-c",
-        f"import sys; sys.path.insert(0, sys.argv[1]); {script}",
-        REPOSITORY / "benchmarks",
-    ]
-    assert "Result 0 of Peer differs" in subprocess.run(command, capture_output=True, text=True).stderr
+def test_a_peer_that_disagrees_ends_the_benchmark(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    monkeypatch.setitem(sys.modules, "graphs", mock.Mock())  # the tests have a module of that name too
+    check_agreement = runpy.run_path(str(REPOSITORY / "benchmarks/cpu.py"))["check_agreement"]
+    with pytest.raises(SystemExit, match="Result 0 of Peer differs"):
+        check_agreement("Peer", *({"exact": [torch.full([4], value)], "typical": []} for value in (1.01, 1.0)))
 
 
 def planetoid(script, *flags):
-    """A script's command, on the demo graph, for two epochs a run."""
-    brief = "--data.dataset=demo", "--trainer.max_epochs=2", "--trainer.accelerator=cpu", "--workers=1", "--out=out"
-    return [sys.executable, REPOSITORY / "benchmarks/planetoid" / script, *flags, *brief]
+    """A script's command, on a tiny graph, for two epochs a run."""
+    write_ogb(Path("data"))
+    brief = "--data.dataset=ogbn-arxiv", "--trainer.max_epochs=2", "--trainer.accelerator=cpu", "--workers=1"
+    return [sys.executable, REPOSITORY / "benchmarks/planetoid" / script, *flags, *brief, "--out=out"]
 
 
 @pytest.mark.slow

@@ -18,9 +18,17 @@ def blocks(page, language):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("code", [code for page in PAGES for code in blocks(page, "python")], ids=lambda _: "block")
-def test_python_examples_run(code):
-    exec(code, {})
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_python_examples_print_what_their_comments_say(page):
+    if page.name != "README.md":  # whose commands have the next test
+        for command in re.findall(r"^magna-scale (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
+            run(f"{command} {QUIET}")
+    printed = []
+    names = {"print": lambda *values: printed.append(" ".join(map(str, values)))}
+    for code in blocks(page, "python"):
+        printed.clear()
+        exec(code, names)
+        assert printed == re.findall(r"^print\(.*\)  # (.*)", code, re.MULTILINE) != []
 
 
 def test_the_readmes_commands_run(tmp_path):
@@ -51,7 +59,7 @@ def test_a_newcomer_gets_from_two_files_to_predictions():
 
 def test_every_public_name_is_documented():
     page = (REPOSITORY / "docs/python.md").read_text()
-    assert [name for name in magna_scale.__all__ if not re.search(rf"`{name}\b", page)] == []
+    assert [name for name in magna_scale.__all__ if not re.search(rf"`(magna_scale\.)?{name}\b", page)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -44,6 +44,7 @@ def test_a_copy_from_a_wheel_or_from_git_trains_and_finds_its_recipes(tmp_path):
     found = call(sys.executable, "-c", script, env=environment).splitlines()
     assert found == [f"{site}/magna_scale/configs/{name}.yaml" for name in recipes()]
     flags = f"--config arxiv/neighbor --data.dataset demo {SMALL} --trainer.default_root_dir run"
+    flags += " --model.network.backend reference"  # this copy would compile the other kernels afresh
     call(site / "bin/magna-scale", "fit", *flags.split(), env=environment)
     assert read_json("run/run.json")["finished"]
     assert "standardize: true" in Path("run/config.yaml").read_text()

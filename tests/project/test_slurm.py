@@ -116,6 +116,6 @@ def test_an_array_over_overrides_treats_its_lines_as_text(cluster, submit):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine on which torch finds no GPU")
 def test_a_job_that_was_given_gpus_does_not_fall_back_to_the_cpu(cluster, submit):
-    assert cluster.outcome(submit(TWO_TASKS, "one_node", "run")) == ["FAILED"]
+    assert cluster.outcome(submit(f"{ONE_CORE} --ntasks-per-node=1 --gpus-per-node=1", "one_node", "run")) == ["FAILED"]
     assert "SLURM gave this job GPUs" in log()
     assert not Path("run").exists()

@@ -1,9 +1,9 @@
 """Several ranks on the CPU, over gloo."""
 
+import atexit
 import re
 import shutil
 import signal
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -20,14 +20,11 @@ from magna_scale.cli import main
 FIT = f"fit {SMALL} --data.sampler.batch_size 450 --trainer.default_root_dir run"
 
 
-@contextmanager
-def one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+def in_turn(*commands):
+    """In each rank of one fork. A forked process runs no exit handler by itself."""
+    for command in commands:
+        run(command)
+    atexit._run_exitfuncs()
 
 
 def assert_gloo_ends_before_python(output):
@@ -75,20 +72,14 @@ def test_ranks_score_each_node_once_and_predict_as_one_rank_does(tmp_path, ranks
     model = "--model.network.hidden_channels 9 --model.network.heads 3 --data.direction_as_relation true"
     run(f"{FIT} {model} --data.dataset ogbn-arxiv --data.sampler.batch_size 7")
     best = f"--ckpt_path run/checkpoints/best.ckpt {QUIET} {flags}"
-    for command in ("test", "predict"):
-        with one_thread():  # as each rank has: BLAS may round differently on two
-            run(f"{command} {best} --out one/")
-        fork(f"{command} {best} --out many/", ranks=ranks)
+    run(f"test {best} --out one/")
+    run(f"predict {best} --out one/")
+    many = f"{best} --out many/ --trainer.devices {ranks}"
+    output = fork_call(partial(in_turn, f"test {many} {hook('GlooThreads')}", f"predict {many}"), ranks=ranks)
+    assert_gloo_ends_before_python(output)
     one, many = read_json("one/test.json"), read_json("many/test.json")
     assert many == {**one, "nodes": 31, "loss": pytest.approx(one["loss"])}
     assert predictions("many/predictions.parquet") == predictions("one/predictions.parquet")
-
-
-@pytest.mark.slow
-def test_scoring_leaves_no_gloo_thread_either():
-    run(f"{FIT} --trainer.max_epochs 1")
-    test = f"test --ckpt_path run/checkpoints/best.ckpt {QUIET}"
-    assert_gloo_ends_before_python(spawn(f"{test} --trainer.devices 2 {hook('GlooThreads')}"))
 
 
 @pytest.mark.slow

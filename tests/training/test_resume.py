@@ -27,13 +27,14 @@ def interrupt(command, step, during="backward"):
 @pytest.mark.parametrize(
     ("step", "during"), [(1, "backward"), (8, "backward"), (6, "backward"), (12, "validation"), (18, "validation")]
 )
-def test_an_interrupted_run_ends_as_the_unbroken_one(step, during):
+def test_an_interrupted_run_ends_as_the_unbroken_one(step, during, two_threads):
     run(f"{FIT} --trainer.default_root_dir unbroken")
     interrupt(FIT, step, during)
     run(FIT)
     assert_same_run("run", "unbroken")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

@@ -42,6 +42,8 @@ class DataSource:
 def encoded_like(data: "Data", encoding: Encoding, tables: Tables, labelled: bool) -> RawGraph:
     """``data`` under a checkpoint's classes and relations. Without ``labelled``, its labels are not read."""
     graph = _convert(data, labelled, fewest_classes=0)
+    if graph.edge_types is not None and encoding.fitted and encoding.num_relations is None:
+        raise InputError("The checkpoint was trained without edge types; leave edge_type out of the Data.")
     if (schema := encoding.schema) is not None:
         graph.schema, graph.directed = schema, graph.directed and tables.directed
         if tables.fill_gaps and graph.features.shape[1] == len(schema["means"]):

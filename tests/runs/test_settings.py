@@ -1,0 +1,95 @@
+"""The table of settings covers every key, and resuming compares all that it says."""
+
+import inspect
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from commands import QUIET, REPOSITORY, SMALL, checkpoint, metrics, read_json, run
+
+import magna_scale
+from magna_scale import baselines
+from magna_scale.runs.settings import SETTINGS, UNSET, Role, Setting, differences, flat_settings, is_fixed
+from magna_scale.tasks.multiclass import Multiclass
+from magna_scale.tasks.scores import METRICS
+from magna_scale.tasks.task import Metric
+
+FIT = f"fit {SMALL} --trainer.max_epochs 1 --trainer.default_root_dir run"
+CLASSES = {
+    "model.network": [magna_scale.MAGNA, *(getattr(baselines, name) for name in baselines.__all__)],
+    "data.sampler": [magna_scale.NeighborSampler, magna_scale.ClusterSampler, magna_scale.FullGraphSampler],
+    "lr_scheduler": [magna_scale.WarmupCosineLR],
+}
+
+
+def keys_of(config):
+    return {key for key, _ in flat_settings(config, lambda _: True) if not key.startswith("optimizer.")}
+
+
+def test_every_key_has_a_row_and_every_row_a_key(capsys):
+    with pytest.raises(SystemExit):
+        run("fit --print_config")
+    printed = yaml.safe_load(capsys.readouterr().out)
+    del printed["ckpt_path"]
+    arguments = {
+        f"{key}.{name}" for key in CLASSES for kind in CLASSES[key] for name in inspect.signature(kind).parameters
+    }
+    assert keys_of(printed) | arguments - {"lr_scheduler.optimizer"} == SETTINGS.keys()
+
+
+def test_a_fixed_key_that_the_first_stored_run_lacks_has_an_old_value():
+    first = keys_of(yaml.safe_load((REPOSITORY / "tests/stored/v1/run/config.yaml").read_text()))
+    from_the_data = {f"model.network.{name}" for name in ("in_channels", "out_channels", "num_relations")}
+    # These belong to classes that the run did not use, and have been in them from their start.
+    others = {"data.sampler.num_parts", "data.sampler.partitioner"}
+    others |= {f"model.network.{name}" for name in ("residual", "output_heads", "mode", "batch_norm")}
+    assert [key for key in SETTINGS.keys() - first - from_the_data - others if is_fixed(key)] == []
+
+
+@pytest.mark.parametrize("old", [UNSET, 0.3], ids=["its_default", "the_tables"])
+def test_an_option_that_a_checkpoint_lacks_cannot_change_unnoticed(monkeypatch, capsys, old):
+    """As if ``negative_slope``, with a default of 0.2, had been added since."""
+    monkeypatch.setitem(SETTINGS, "model.network.negative_slope", Setting(Role.FIXED, old))
+    run(FIT)
+    saved, before = checkpoint("run"), 0.2 if old is UNSET else old
+    del saved["magna_scale"]["config"]["model"]["network"]["init_args"]["negative_slope"]
+    torch.save(saved, "run/checkpoints/last.ckpt")
+    run(f"{FIT} --trainer.max_epochs 2 --model.network.negative_slope 0.5", status=2)
+    assert f"model.network.negative_slope was {before} and is now 0.5" in capsys.readouterr().err
+    run(f"{FIT} --trainer.max_epochs 2 --model.network.negative_slope {before}")
+
+
+def test_the_arguments_of_other_peoples_classes_are_compared_too():
+    def optimizer(**parts):
+        return {"optimizer": {"class_path": "torch.optim.SGD", "init_args": {"lr": 1}, **parts}}
+
+    assert differences(optimizer(), optimizer(init_args={"lr": 1, "momentum": 0})) == []
+    assert differences(optimizer(), optimizer(init_args={"lr": 1, "momentum": 0.9})) == [
+        "optimizer.momentum was 0 and is now 0.9"
+    ]
+    assert differences(optimizer(dict_kwargs={"a": 1}), optimizer()) == [
+        "optimizer.dict_kwargs.a was 1 and is now null"
+    ]
+
+
+def test_what_belongs_to_the_machine_stays_out_of_checkpoints():
+    run(f"{FIT} --data.num_workers 2 --model.network.backend reference")
+    stored = keys_of(checkpoint("run")["magna_scale"]["config"])
+    given = keys_of(yaml.safe_load(Path("run/config.yaml").read_text()))
+    assert stored >= {key for key in given if SETTINGS[key].role is not Role.MACHINE}
+    assert [key for key in stored if SETTINGS[key].role is Role.MACHINE] == []
+
+
+def test_a_metric_that_is_better_when_lower_needs_only_its_entry(monkeypatch):
+    mistakes = Metric("mistakes", lambda tally: float((tally["predicted"] != tally["targets"]).sum()), False)
+    for metrics_by_name in (Multiclass.metrics, METRICS):
+        monkeypatch.setitem(metrics_by_name, "mistakes", mistakes)
+    for name, rate in [("slow", 0.001), ("quick", 0.05)]:
+        flags = f"--optimizer.lr {rate} --model.monitor mistakes --early_stopping.patience 9"
+        run(f"fit {SMALL} {flags} --trainer.default_root_dir out/{name}")
+    curve = [float(row["val_mistakes"]) for row in metrics("out/quick")]
+    assert read_json("out/quick/run.json")["best"]["mistakes"] == min(curve) < max(curve)
+    assert checkpoint("out/quick")["callbacks"]["early_stopping"]["best_score"] == min(curve)
+    run(f"leaderboard --rank --out out {QUIET}")
+    assert [config["runs"] for config in read_json("out/ranking.json")["configs"]] == [["quick"], ["slow"]]

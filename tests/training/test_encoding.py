@@ -1,0 +1,122 @@
+"""Under a user's own Trainer, a trained classifier reads any graph as it read its training graph."""
+
+import pytest
+import torch
+from commands import QUIET, REPOSITORY, predictions, run
+from pytorch_lightning import Trainer
+from torch_geometric.data import Data
+
+import magna_scale
+from magna_scale import MAGNA, GraphDataModule, InputError, NodeClassifier
+from magna_scale.baselines import GCN
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+class Renamed(GraphDataModule):
+    """Lightning stores a data module's state under the name of its class."""
+
+
+def trainer():
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    return Trainer(max_epochs=1, accelerator="cpu", enable_model_summary=False, **quiet)
+
+
+def graph(labels="all"):
+    """Ten classes, and features far from 0. The training nodes differ with the labels, and so do their statistics."""
+    random, y = torch.Generator().manual_seed(0), torch.arange(200) % 10
+    x = 500 + 50 * (3 * torch.eye(10)[y] + torch.randn(200, 10, generator=random))
+    y = {"all": y, "two": y.where(y < 2, -1), "none": None}[labels]
+    return Data(x, torch.randint(200, (2, 300), generator=random), y=y)
+
+
+def train(kind=GraphDataModule, network=MAGNA, weights_only=False, **options):
+    data, fitting = kind.from_data(graph(), **options), trainer()
+    model = NodeClassifier(network(data.num_features, 8, 1, data.num_classes))
+    fitting.fit(model, data)
+    fitting.save_checkpoint("own.ckpt", weights_only=weights_only)
+    return model, probabilities(model, data)
+
+
+def probabilities(model, *arguments, **options):
+    batches = trainer().predict(model, *arguments, **options)
+    nodes, rows = (torch.cat([batch[key] for batch in batches]) for key in ("node_id", "probabilities"))
+    return rows[nodes.argsort()]
+
+
+def as_an_earlier_release_wrote_it():
+    saved = torch.load("own.ckpt")
+    del saved["magna_scale"]["encoding"]
+    torch.save(saved, "own.ckpt")
+
+
+@pytest.mark.parametrize("labels", ["two", "none"])
+@pytest.mark.parametrize("route", ["in memory", "loaded", "ckpt_path", "earlier release", "weights only"])
+def test_classes_and_scaling_are_those_of_training(labels, route):
+    model, expected = train(Renamed, weights_only=route == "weights only", standardize=True, normalize_rows=True)
+    if route == "earlier release":
+        as_an_earlier_release_wrote_it()
+    options = {"ckpt_path": "own.ckpt"} if route == "ckpt_path" else {}
+    if route != "in memory":
+        model = NodeClassifier(MAGNA(10, 8, 1, 10)) if options else NodeClassifier.load_from_checkpoint("own.ckpt")
+    for flags in ({}, {"standardize": True}):
+        data = GraphDataModule.from_data(graph(labels), **flags)
+        torch.testing.assert_close(probabilities(model, data, **options), expected)
+    torch.testing.assert_close(
+        torch.tensor(magna_scale.load("own.ckpt").predict(graph(labels)).probabilities), expected
+    )
+    run(f"predict {QUIET} --ckpt_path own.ckpt --data.dataset {data.dataset}")
+    torch.testing.assert_close(torch.tensor([row[2] for row in predictions("predictions.parquet")]), expected)
+
+
+@pytest.mark.parametrize("evaluation", ["exact", "sampled"])
+def test_a_classifier_that_knows_no_training_graph_keeps_every_output(evaluation):
+    data = GraphDataModule.from_data(graph("two"), evaluation=evaluation)
+    assert probabilities(NodeClassifier(MAGNA(10, 8, 1, 10)), data).shape == (200, 10)
+
+
+@pytest.mark.parametrize("evaluation", ["exact", "sampled"])
+def test_a_bare_loader_of_another_encoding_is_refused(evaluation):
+    model, _ = train(standardize=True)
+    assert len(probabilities(model, GraphDataModule.from_data(graph(), standardize=True).predict_dataloader())) == 200
+    with pytest.raises(InputError, match="Pass the GraphDataModule itself"):
+        probabilities(model, GraphDataModule.from_data(graph("two"), evaluation=evaluation).predict_dataloader())
+
+
+def test_a_shipped_baseline_loads_from_its_checkpoint_alone():
+    _, expected = train(network=GCN, standardize=True)
+    torch.testing.assert_close(torch.tensor(magna_scale.load("own.ckpt").predict().probabilities), expected)
+
+
+def test_a_data_module_serves_each_classifier_by_its_own_encoding():
+    (scaled, expected), (raw, unscaled) = train(standardize=True), train()
+    data = GraphDataModule.from_data(graph("two"))
+    for model, rows in [(scaled, expected), (raw, unscaled), (scaled, expected)]:
+        torch.testing.assert_close(probabilities(model, data), rows)
+    trainer().fit(fresh := NodeClassifier(MAGNA(10, 8, 1, 2)), data)
+    assert (fresh._encoding.num_classes, fresh._encoding.scaling) == (2, None)
+
+
+@pytest.mark.parametrize(
+    ("trained", "given", "message"),
+    [
+        ({"standardize": True}, {"standardize": False}, "trained with True"),
+        ({}, {"standardize": True}, "trained with False"),
+        ({"symmetrize": False}, {}, "Pass symmetrize=False"),
+    ],
+)
+def test_a_contradiction_is_refused(trained, given, message):
+    model, _ = train(**trained)
+    with pytest.raises(InputError, match=message):
+        probabilities(model, GraphDataModule.from_data(graph("none"), **given))
+
+
+def test_data_without_labels_cannot_be_trained_on():
+    with pytest.raises(InputError, match="no labelled node"):
+        trainer().fit(NodeClassifier(MAGNA(10, 8, 1, 2)), GraphDataModule.from_data(graph("none")))
+
+
+def test_a_classifier_that_an_earlier_release_pickled_gives_its_outputs():
+    """It was trained on the demo graph, standardised. Its network's own pickle is inside."""
+    saved = torch.load(REPOSITORY / "tests/stored/pickled/classifier.pt", weights_only=False)
+    torch.testing.assert_close(probabilities(saved["model"], GraphDataModule())[:20], saved["probabilities"])
