@@ -17,10 +17,14 @@ if not torch.cuda.is_available():
 
 
 def pytest_collection_modifyitems(items):
-    """Start with the files that are mostly slow, so that neither worker is left with one at the end."""
+    """One worker starts by compiling the CPU kernels, for all later processes, while the other tests Triton's.
+
+    Then come the files that are mostly slow, so that neither worker is left with one at the end.
+    """
+    first = {"test_resume.py": -3, "test_gpu_path.py": -2}
     total = Counter(item.path for item in items)
     slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
-    items.sort(key=lambda item: -slow[item.path] / total[item.path])
+    items.sort(key=lambda item: first.get(item.path.name, -slow[item.path] / total[item.path]))
 
 
 @pytest.fixture(autouse=True)

@@ -122,15 +122,14 @@ class TimeUp(Callback):
 
 
 class Collector(Callback):
-    """Reports the garbage collector's state in the run, and at exit."""
+    """Reports the garbage collector's state in the run, and whether it is itself collected at exit."""
 
     def on_train_start(self, trainer, module):
-        self.report("in the run")
-        atexit.register(self.report, "at exit")
+        print(f"in the run: collecting {gc.isenabled()}, frozen {gc.get_freeze_count() > 10_000}")
+        self.cycle = self
 
-    @staticmethod
-    def report(when):
-        print(f"{when}: collecting {gc.isenabled()}, frozen {gc.get_freeze_count() > 10_000}")
+    def __del__(self):
+        os.write(1, b"the callback was collected\n")
 
 
 class GlooThreads(Callback):

@@ -1,14 +1,13 @@
 """The ``magna-scale`` command: help, dispatch, and turning a failure into a message and an exit status."""
 
-import gc
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing
 from importlib import import_module
 from importlib.metadata import version
 
 from magna_scale.cli.console import printing_messages
+from magna_scale.cli.imports import frozen_imports
 from magna_scale.cli.keys import COMMANDS
 from magna_scale.errors import InputError, check_choice
 from magna_scale.runs.signals import Interrupted, StopRequests
@@ -41,29 +40,14 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _run(command: str, args: list[str]) -> None:
-    with closing(StopRequests()) as requests, ExitStack() as stack:
+    with closing(StopRequests()) as requests:
         if command == "fit":  # before the slow imports: SLURM's warning would otherwise kill the job
             requests.listen(signal.SIGUSR1)
-        with _importing(stack):
+        with frozen_imports("torch"):
             from magna_scale.cli.parsing import parse
             from magna_scale.runs.cuda import tf32_products
 
             run = getattr(import_module(f"magna_scale.cli.commands.{command}"), command)
-            config = parse(command, args)
+        config = parse(command, args)
         with tf32_products(config.config.tf32):
             run(config, requests) if command == "fit" else run(config)
-
-
-@contextmanager
-def _importing(until_exit: ExitStack) -> Iterator[None]:
-    """Keep the libraries out of the garbage collector's sight. Scanning them takes an eighth of a short command."""
-    if "torch" in sys.modules or not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-        gc.freeze()
-        until_exit.callback(gc.unfreeze)  # Triton would report frozen objects as leaks at exit
-    finally:
-        gc.enable()

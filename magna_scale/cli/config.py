@@ -5,6 +5,7 @@ Importing Lightning takes twice as long as scoring a small graph. So this file h
 """
 
 import argparse
+import copy
 import os
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -44,8 +45,9 @@ class Config:
 
     def __init__(self, command: str, args: list[str]) -> None:
         self.command = command
-        for name in ("MAGNA", "NeighborSampler", "ClusterSampler", "FullGraphSampler"):
-            getattr(magna_scale, name)  # only an imported class can be chosen by its short name
+        for name, module in magna_scale._MODULES.items():  # only an imported class can be chosen by its short name
+            if module.startswith(("nn.", "sampling.")):
+                getattr(magna_scale, name)
         self.parser: Any = Parser(prog=f"magna-scale {command}", **OPTIONS)
         self.parser.add_argument("--config", action="config")
         self.parser.add_class_arguments(DataSettings, "data", fail_untyped=False, sub_configs=True)
@@ -143,7 +145,7 @@ class Config:
 
     def settings(self) -> Settings:
         """What every command accepts, as plain values, with paths that hold in any working directory."""
-        settings = yaml.safe_load(self._dump)
+        settings = copy.deepcopy(self._dumped)
         for key in COMMAND_KEYS[self.command]:
             del settings[key.name]
         resolved = self.data.settings()
@@ -164,8 +166,8 @@ class Config:
         return {**given, **self.config[section].get("dict_kwargs", {})}
 
     @cached_property
-    def _dump(self) -> str:
-        return self.parser.dump(self.config, skip_unset=False)
+    def _dumped(self) -> Settings:
+        return yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
 
     def _restored(self) -> Settings:
         config = restorable(self.checkpoint[KEY]["config"])

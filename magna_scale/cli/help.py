@@ -41,7 +41,8 @@ def command_help(command: str) -> str:
     network, optimizer = DEFAULTS["model"]["network"], DEFAULTS["optimizer"]
     samplers = [
         entry
-        for name in ("NeighborSampler", "ClusterSampler")
+        for name, module in _MODULES.items()
+        if module.startswith("sampling.")
         for entry in _arguments(name, "data.sampler", note=f"{name}: ")
     ]
     sections = {
@@ -115,7 +116,9 @@ def _documented(file: Path, name: str) -> Iterator[tuple[str, Any, str]]:
     """The name, default and description of each argument of a class's constructor."""
     module = ast.parse(file.read_text(encoding="utf-8"))
     kind = next(node for node in module.body if isinstance(node, ast.ClassDef) and node.name == name)
-    init = next(node for node in kind.body if isinstance(node, ast.FunctionDef) and node.name == "__init__")
+    init = next((node for node in kind.body if isinstance(node, ast.FunctionDef) and node.name == "__init__"), None)
+    if init is None:
+        return
     defaults = [
         *zip(reversed(init.args.args), reversed(init.args.defaults), strict=False),
         *zip(init.args.kwonlyargs, init.args.kw_defaults, strict=True),

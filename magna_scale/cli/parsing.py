@@ -1,6 +1,7 @@
 """From a command's arguments to its config, which imports Lightning only if the command needs a Trainer."""
 
 from magna_scale.cli.config import PLAIN_TRAINER_KEYS, Config
+from magna_scale.cli.imports import frozen_imports
 from magna_scale.cli.keys import COMMAND_KEYS
 
 PLAIN_SECTIONS = "data.", "model.network.", "correct_and_smooth."
@@ -15,6 +16,6 @@ def parse(command: str, args: list[str]) -> Config:
         config = Config(command, args)
         if command in ("prepare", "analyze") or config.scores_in_one_cpu_process():
             return config
-    from magna_scale.cli.trainer_config import TrainerConfig
-
+    with frozen_imports("pytorch_lightning"):
+        from magna_scale.cli.trainer_config import TrainerConfig
     return TrainerConfig(command, args)

@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -57,7 +56,11 @@ class Scoring:
     def summaries(self, summarize: Callable[[Outputs], T], embeddings: bool = False) -> list[T]:
         """Run the network on the command's nodes. Rank 0 gets a summary of each batch of each rank, the others none."""
         config, data = self.config, self.config.data
-        exact = partial(evaluate, self.network, ranks=self.ranks, smoothing=config.smoothing, embeddings=embeddings)
+
+        def exact(request: Request) -> Outputs:
+            width, smoothing = self.graph.task.width, config.smoothing
+            return evaluate(self.network, request, self.ranks, width=width, smoothing=smoothing, embeddings=embeddings)
+
         if self.trainer is None:
             split = SPLITS.get(config.command)
             nodes = data.split(split) if split else np.arange(self.graph.store.num_nodes)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+import numpy as np
+
 from magna_scale.data.convert import DIRECTIONS
 from magna_scale.data.schema import Schema
 from magna_scale.data.store import Store
@@ -11,6 +13,7 @@ from magna_scale.tasks.multiclass import Multiclass
 
 # The data keys that are part of an encoding.
 CHOICES = "use_features", "symmetrize", "standardize", "normalize_rows", "label_input", "direction_as_relation"
+SAMPLE_ROWS = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +54,17 @@ class Encoding:
         if (self.fingerprint, self.schema) == (store.fingerprint, store.schema):
             return replace(own, scaling=self.scaling)
         self._check(store, own)
-        counts = {name: getattr(self, name) or getattr(own, name) for name in ("num_classes", "num_relations")}
         learnt: dict[str, Any] = {"scaling": self.scaling, "fingerprint": self.fingerprint} if self.fitted else {}
-        return replace(own, **counts, **learnt)
+        classes = max(self.num_classes or 0, store.num_classes)
+        return replace(own, num_classes=classes, num_relations=self.num_relations or own.num_relations, **learnt)
+
+    def finds_scaled(self, store: Store, beyond_doubt: bool = True) -> bool:
+        """Whether ``store``'s features are nearer to mean 0 and deviation 1 as they are than after this scaling."""
+        if self.scaling is None or self.fingerprint == store.fingerprint or len(self.scaling[0]) != store.num_features:
+            return False
+        sample = store.features[:: -(-store.num_nodes // SAMPLE_ROWS)].astype(np.float64)
+        as_given, scaled = (_distance_from_standard(x) for x in (sample, (sample - self.scaling[0]) / self.scaling[1]))
+        return as_given < min(scaled / 4 - 0.01, 0.5) if beyond_doubt else as_given < scaled
 
     def _of(self, store: Store) -> Self:
         directions = len(DIRECTIONS) if self.direction_as_relation else 1
@@ -85,12 +96,13 @@ class Encoding:
                 f"The checkpoint's only input is the training labels, and {store.title} has none. "
                 "Label some nodes, and mark them as train if there is a split column."
             )
-        if self.num_classes is not None and store.num_classes > self.num_classes:
+        if own.label_input and self.num_classes is not None and store.num_classes > self.num_classes:
             raise InputError(
                 f"The checkpoint knows {self.num_classes} classes, and {store.title} has {store.num_classes}. "
                 "Use data with the classes that it was trained on."
             )
-        if self.num_relations is not None and not 0 < (own.num_relations or 0) <= self.num_relations:
+        untyped = store.edge_type is None and own.num_relations != self.num_relations
+        if self.num_relations is not None and (untyped or (own.num_relations or 0) > self.num_relations):
             raise InputError(
                 f"The checkpoint knows {self.num_relations} relations, and {store.title} has {own.num_relations or 0}. "
                 "Use data with the edge types, and the data.direction_as_relation, that it was trained with."
@@ -100,3 +112,10 @@ class Encoding:
                 f"The checkpoint was trained on one-way edges, and those of {store.title} were stored both ways. "
                 "Pass symmetrize=False to from_data."
             )
+
+
+def _distance_from_standard(x: np.ndarray) -> float:
+    deviation = x.std(axis=0)
+    return float(
+        (x.mean(axis=0) ** 2 + np.log(np.where(deviation > 1e-6, deviation, 1)) ** 2).sum() / max(x.shape[1], 1)
+    )

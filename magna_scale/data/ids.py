@@ -23,6 +23,8 @@ class NodeIds:
         if isinstance(names, str) or not isinstance(names, Iterable):
             raise InputError(f"nodes is {names!r}; pass a list of ids, such as [{names!r}].")
         texts = [str(name.item() if hasattr(name, "item") else name) for name in names]
+        if texts and {*texts} <= {"True", "False"} and self.ids.dtype != object:
+            raise InputError("nodes is a mask; pass ids, such as mask.nonzero().flatten().")
         if self.ids.dtype == object:
             found = np.array([self._by_text.get(text, -1) for text in texts], np.int64)
         else:

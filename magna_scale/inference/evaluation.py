@@ -40,14 +40,14 @@ def evaluate(
     request: Request,
     ranks: Ranks,
     *,
+    width: int | None,
     smoothing: CorrectAndSmooth | None = None,
     embeddings: bool = False,
-    every_output: bool = False,
     poll: Callable[[], None] = lambda: None,
 ) -> Outputs:
     """The network must be in eval mode. All ranks call this together, and ``poll`` equally often.
 
-    Outputs beyond the graph's classes are left out, unless ``every_output`` says that those may not be all.
+    Only the first ``width`` outputs are kept, or all if that is None.
     """
     graph, wanted, device = request.graph, request.nodes, next(network.parameters()).device
     if embeddings:
@@ -61,7 +61,7 @@ def evaluate(
     if embeddings and is_plain_magna(network):
         kept = torch.from_numpy(np.isin(nodes, request.nodes))
         embedded = torch.tensor(nodes)[kept], rows[:, network.out_channels :].float().cpu()[kept]
-    rows = rows if every_output else rows[:, : graph.task.width]
+    rows = rows[:, :width]
     if smoothing is not None:
         shares = ranks.gather((nodes, graph.task.probabilities(rows.cpu().float())))
         del rows
@@ -81,8 +81,8 @@ def at_least_float32(values: Tensor) -> Tensor:
 def _check_smoothable(request: Request, device: torch.device) -> None:
     if not len(request.graph.store.splits["train"]):
         raise InputError(
-            f"Correct & Smooth spreads the training labels, and {request.graph.store.title} has none; "
-            "set correct_and_smooth.enabled to false."
+            f"Correct & Smooth spreads the training labels, and {request.graph.store.title} has none. Label some "
+            "training nodes, or run the command with --correct_and_smooth.enabled false."
         )
     check_budget(request.graph, request.budget, device)
 

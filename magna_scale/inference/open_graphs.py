@@ -34,7 +34,13 @@ class OpenGraphs:
         self.settings, self.encoding, self.labelled = settings, encoding, labelled
         self._opened: dict[str | None, Opened] = {}
 
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """A copy opens its graphs again."""
+        return OpenGraphs, (self.settings, self.encoding, self.labelled)
+
     def get(self, graph: Any) -> Opened:
+        if isinstance(graph, list | tuple):
+            raise InputError("predict takes the graph first; pass the nodes as nodes=[...].")
         if graph is None and "dataset" not in self.settings:
             raise InputError("The checkpoint does not name its training graph; pass a graph to predict.")
         if graph is None or isinstance(graph, str | os.PathLike):
@@ -60,7 +66,11 @@ class OpenGraphs:
 
     def _convert(self, data: Any) -> Graph:
         raw = encoded_like(data, self.encoding, self.settings["tables"], self.labelled)
-        return Graph(Store.in_memory(DataSource.name, raw, self.encoding.symmetrize), self.encoding)
+        # A network that was trained on the user's own loader saw its edges as they were given.
+        store = Store.in_memory(DataSource.name, raw, self.encoding.symmetrize and self.encoding.fitted)
+        if self.encoding.finds_scaled(store):
+            log.warning("Warning: x looks scaled already, and is scaled again. Pass the raw features.")
+        return Graph(store, self.encoding)
 
 
 def _name_of(graph: str | os.PathLike) -> str:

@@ -21,6 +21,7 @@ from magna_scale.inference.predictions import Predictions
 from magna_scale.inference.propagation import CorrectAndSmooth
 from magna_scale.inference.reach import narrowed
 from magna_scale.runs.checkpoint import KEY, load_weights, read_checkpoint, read_encoding
+from magna_scale.runs.cuda import install_advice
 from magna_scale.runs.data_settings import DataSettings
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.networks import build_network, evaluating
@@ -51,8 +52,7 @@ class Predictor:
     @property
     def classes(self) -> list[str | int]:
         """The name of each column of the probabilities."""
-        known = self._encoding.schema or self._encoding.num_classes
-        return list((self._encoding.task if known else self._graphs.get(None).graph.task).classes)
+        return list(self._encoding.task.classes)
 
     def predict(
         self,
@@ -77,12 +77,21 @@ class Predictor:
         if self._smoothing is None:  # which takes its scale from all training nodes
             request = narrowed(request, self.network)
         with evaluating(self.network):
-            outputs = evaluate(self.network, request, Ranks(), smoothing=self._smoothing, embeddings=embeddings)
+            outputs = evaluate(
+                self.network,
+                request,
+                Ranks(),
+                width=opened.graph.task.width,
+                smoothing=self._smoothing,
+                embeddings=embeddings,
+            )
         return Predictions._of([outputs], opened.graph.task, opened.ids.ids[numbers], rows)
 
 
 def load(path: str | os.PathLike, device: str | torch.device = "cpu") -> Predictor:
     """The predictor of a run directory's best.ckpt, or of a checkpoint file, with its network on ``device``."""
+    if torch.device(device).type == "cuda" and not torch.cuda.is_available():
+        raise InputError(f"device is {device!r}, but torch {torch.__version__} finds no GPU. {install_advice()}")
     file = Path(path).expanduser()
     if file.is_dir():
         run = RunDirectory(file)
@@ -106,4 +115,7 @@ def load(path: str | os.PathLike, device: str | torch.device = "cpu") -> Predict
         "tables": Tables(**data.get("tables", {}))
     }
     smoothing = CorrectAndSmooth.from_settings(config.get("correct_and_smooth", {}))
-    return Predictor(network.to(device).eval(), read_encoding(checkpoint), data, smoothing)
+    encoding = read_encoding(checkpoint)
+    if not encoding.task.width:  # an older checkpoint of a network that was not told its number of classes
+        encoding = OpenGraphs(data, encoding, labelled=True).get(None).graph.encoding
+    return Predictor(network.to(device).eval(), encoding, data, smoothing)

@@ -1,5 +1,6 @@
 """The ``data`` keys of a config, and the graph that they open."""
 
+import logging
 from dataclasses import asdict, replace
 from inspect import signature
 from pathlib import Path
@@ -13,11 +14,15 @@ from magna_scale.data.encoding import CHOICES, Encoding
 from magna_scale.data.graph import Graph
 from magna_scale.data.readers.tables.options import DEFAULT_TABLES, Tables
 from magna_scale.data.readers.tables.source import TableSource
+from magna_scale.data.schema import Schema
+from magna_scale.data.store import Store
 from magna_scale.errors import InputError, check_choice, check_count, check_fraction
 from magna_scale.runs.checkpoint import describe, plain
 from magna_scale.runs.settings import portable
 from magna_scale.sampling.neighbor import NeighborSampler
 from magna_scale.sampling.sampler import Sampler
+
+log = logging.getLogger(__name__)
 
 
 class DataSettings:
@@ -101,6 +106,7 @@ class DataSettings:
         self.memory_gb, self.scratch_dir = memory_gb, Path(scratch_dir or stage_dir or self.store_dir).expanduser()
         self.seed = torch.initial_seed()  # of the batches
         self.trained_encoding: Encoding | None = None  # a checkpoint's, by which the graph is then read
+        self._stores: list[tuple[tuple[bool, bool], Schema | None, Store]] = []  # each after what was asked for
         self._graph: Graph | None = None
         self._opened_with: Encoding | None = None
 
@@ -108,8 +114,8 @@ class DataSettings:
     def graph(self) -> Graph:
         """It is opened again whenever another trained encoding comes to apply."""
         trained = self._applicable_encoding()
-        if self._graph is None or trained not in (self._opened_with, self._graph.encoding):
-            self._graph, self._opened_with = self._open(self._encoding_from(trained)), trained
+        if self._graph is None or trained not in (self._graph.encoding, self._opened_with):
+            self._graph, self._opened_with = self._open(trained), trained
         return self._graph
 
     @property
@@ -156,27 +162,47 @@ class DataSettings:
     def _applicable_encoding(self) -> Encoding | None:
         return self.trained_encoding
 
-    def _encoding_from(self, trained: Encoding | None) -> Encoding:
+    def _open(self, trained: Encoding | None) -> Graph:
         """A choice that was left at its default follows the training."""
-        if trained is None:
-            return Encoding(**self.choices())
-        if trained.fitted and self._standardize_given and self.standardize != trained.standardize:
+        made = {name: value for name, value in self.choices().items() if value != getattr(Encoding, name)}
+        if trained is not None and trained.fitted:
+            made.pop("standardize", None)
+        encoding = replace(trained or Encoding(), **made)
+        store = self._store(encoding)
+        graph = Graph(store, self._with_agreed_scaling(encoding, store) if encoding.fitted else encoding)
+        self._check_inputs(graph.label_input)
+        return graph
+
+    def _store(self, encoding: Encoding) -> Store:
+        """One that is open is kept, so that files which change meanwhile do not reach a running job."""
+        layout = encoding.symmetrize, encoding.use_features
+        for known, schema, store in self._stores:
+            if known == layout and encoding.schema in (schema, store.schema or schema):
+                return store
+        store = open_store(self.source, self.store_dir, *layout, encoding.schema)
+        if isinstance(self.source, Path) and store.num_features and not encoding.use_features:
+            raise InputError(f"{store.path} is a store with features; leave data.use_features true.")
+        self._stores.append(
+            (layout, encoding.schema, store if self.stage_dir is None else staged(store, self.stage_dir))
+        )
+        return self._stores[-1][2]
+
+    def _with_agreed_scaling(self, trained: Encoding, store: Store) -> Encoding:
+        """Features that the user has scaled by hand, as from ``to_data``, are not scaled again."""
+        given = self._standardize_given
+        if not self.standardize and store.schema is None and trained.finds_scaled(store, beyond_doubt=not given):
+            if not given:
+                log.warning(
+                    "Warning: the features look scaled already, so they are used as they are. "
+                    "Pass standardize=True if they are raw, or standardize=False to silence this."
+                )
+            return replace(trained, standardize=False, scaling=None)
+        if given and self.standardize != trained.standardize:
             raise InputError(
                 f"data.standardize is {self.standardize}, but the checkpoint was trained with "
                 f"{trained.standardize}; set it to that."
             )
-        made = {name: value for name, value in self.choices().items() if value != getattr(Encoding, name)}
-        if trained.fitted:
-            made.pop("standardize", None)
-        return replace(trained, **made)
-
-    def _open(self, encoding: Encoding) -> Graph:
-        store = open_store(self.source, self.store_dir, encoding.symmetrize, encoding.use_features, encoding.schema)
-        if isinstance(self.source, Path) and store.num_features and not encoding.use_features:
-            raise InputError(f"{store.path} is a store with features; leave data.use_features true.")
-        graph = Graph(store if self.stage_dir is None else staged(store, self.stage_dir), encoding)
-        self._check_inputs(graph.label_input)
-        return graph
+        return trained
 
     def _check_inputs(self, label_input: bool) -> None:
         check_fraction("data.hidden_share", self.hidden_share)

@@ -24,6 +24,8 @@ class ClusterSampler(Sampler):
         max_edges: The most edges in a batch. Past it, the nodes with the most edges keep a random sample of them.
     """
 
+    batch_unit = "parts"
+
     def __init__(
         self, num_parts: int = 100, batch_size: int = 10, partitioner: str = "metis", *, max_edges: int = 10_000_000
     ) -> None:

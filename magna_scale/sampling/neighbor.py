@@ -23,6 +23,8 @@ class NeighborSampler(Sampler):
         max_edges: The most edges in a batch. Past it, the nodes with the most edges keep a random sample of them.
     """
 
+    batch_unit = "target nodes"
+
     def __init__(
         self,
         num_neighbors: Sequence[int] = (5, 3),

@@ -18,6 +18,7 @@ class Sampler(ABC):
     """
 
     constant = False  # whether every epoch has the same batches, so that they can be kept
+    batch_unit: str | None = None  # what its ``batch_size`` counts, if it has one
 
     def prepare(self, store: Store) -> None:  # noqa: B027
         """Check the settings against the graph, and do any slow work that is cached on disk."""

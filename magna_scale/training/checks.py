@@ -24,13 +24,14 @@ def check_loaders(loaders: Any, trained: Encoding | None) -> None:
     """A data module follows the classifier's encoding. A loader that was taken from one beforehand could not."""
     for loader in loaders if isinstance(loaders, list) else [loaders]:
         graph = getattr(getattr(loader, "request", loader), "graph", None)
-        if trained is None or not trained.fitted or not isinstance(graph, Graph):
+        if trained is None or not trained.fitted or not isinstance(graph, Graph) or trained.finds_scaled(graph.store):
             continue
-        own, wanted = graph.encoding, trained.for_store(graph.store)
-        if (own.scaling, own.task) != (wanted.scaling, wanted.task) or own.normalize_rows < wanted.normalize_rows:
-            raise InputError(
-                "This loader scales features or numbers classes otherwise than training did. "
-                "Pass the GraphDataModule itself, which then follows the classifier."
+        own, remedy = graph.encoding, "Pass the GraphDataModule itself, which then follows the classifier."
+        if own.standardize < trained.standardize or own.normalize_rows < trained.normalize_rows:
+            raise InputError(f"This loader leaves the features unscaled, and training scaled them. {remedy}")
+        if (own.scaling, own.schema) != (trained.scaling, trained.schema):
+            warnings.warn(
+                f"This loader scales or numbers the graph otherwise than training did. {remedy}", stacklevel=1
             )
 
 

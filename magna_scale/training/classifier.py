@@ -109,8 +109,7 @@ class NodeClassifier(LightningModule):
         return loss
 
     def on_fit_start(self) -> None:
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, GraphDataModule):
+        if (data := self._data()) is None:
             if self.class_weights is not None:
                 raise InputError("class_weights takes the classes from a GraphDataModule; train with one.")
             self._encoding = None
@@ -138,14 +137,13 @@ class NodeClassifier(LightningModule):
         self._log_agreed("train_loss", total / max(count, 1), prog_bar=True)
 
     def on_validation_start(self) -> None:
-        if self.trainer.state.fn != "fit":
-            check_loaders(self.trainer.val_dataloaders, self._encoding)
+        self._begin_evaluation(None if self.trainer.state.fn == "fit" else self.trainer.val_dataloaders)
 
     def on_test_start(self) -> None:
-        check_loaders(self.trainer.test_dataloaders, self._encoding)
+        self._begin_evaluation(self.trainer.test_dataloaders)
 
     def on_predict_start(self) -> None:
-        check_loaders(self.trainer.predict_dataloaders, self._encoding)
+        self._begin_evaluation(self.trainer.predict_dataloaders)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         outputs, targets = self._outputs(batch)
@@ -190,9 +188,8 @@ class NodeClassifier(LightningModule):
             options = checkpoints.plain({name: getattr(self, name) for name in model_options()})
             network = checkpoints.describe(self.network, self.network.init_args)  # type: ignore[arg-type]
             config.setdefault("model", {"network": network, **options})
-        data = getattr(self.trainer, "datamodule", None)
-        if isinstance(data, GraphDataModule):
-            choices = {name: getattr(data.graph.encoding, name) for name in CHOICES}
+        if (data := self._data()) is not None:
+            choices = {name: getattr(self._encoding or data.graph.encoding, name) for name in CHOICES}
             config.setdefault("data", data.settings() | choices)
             entry["fingerprint"] = data.graph.store.fingerprint
         for name in ("optimizer_states", "lr_schedulers"):
@@ -218,12 +215,26 @@ class NodeClassifier(LightningModule):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(upgraded(state))
 
+    def _data(self) -> GraphDataModule | None:
+        data = getattr(self.trainer, "datamodule", None)
+        return data if isinstance(data, GraphDataModule) else None
+
+    def _known_task(self) -> Task | None:
+        """None where the training graph is not known. Each of the network's outputs then counts."""
+        if self._encoding is None or not self._encoding.task.width:
+            return None
+        return self._encoding.task if (data := self._data()) is None else data.graph.task
+
     def _task(self, width: int = 0) -> Task:
-        """Where the training graph is not known, each of the network's outputs is a class."""
-        return self._encoding.task if self._num_outputs() and self._encoding else Multiclass(range(width))
+        return self._known_task() or Multiclass(range(width))
 
     def _num_outputs(self) -> int | None:
-        return None if self._encoding is None else self._encoding.task.width or None
+        return None if (task := self._known_task()) is None else task.width
+
+    def _begin_evaluation(self, loaders: Any) -> None:
+        self._tallies = []
+        if self._data() is None:
+            check_loaders(loaders, self._encoding)
 
     def _logits(self, batch: Any, rows: int) -> Tensor:
         x, edge_type = batch.x.to(next(self.parameters()).dtype), batch.get("edge_type")
@@ -256,7 +267,7 @@ class NodeClassifier(LightningModule):
                     callback.on_exact_evaluation_step(trainer, self)
 
         ranks = Ranks(trainer.global_rank, trainer.world_size)
-        return evaluate(self.network, request, ranks, poll=poll, every_output=not self._num_outputs())
+        return evaluate(self.network, request, ranks, poll=poll, width=self._num_outputs())
 
     def _report(self, stage: str) -> None:
         tallies, self._tallies = [joined(self._tallies)], []

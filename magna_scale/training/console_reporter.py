@@ -7,8 +7,6 @@ from typing import Any
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from magna_scale.runs.directory import RunDirectory
-from magna_scale.sampling.cluster import ClusterSampler
-from magna_scale.sampling.neighbor import NeighborSampler
 from magna_scale.tasks.scores import METRICS
 from magna_scale.training.classifier import NodeClassifier
 from magna_scale.training.datamodule import GraphDataModule
@@ -22,9 +20,9 @@ class ConsoleReporter(Callback):
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         size = "the whole graph"
-        if isinstance(self.sampler, NeighborSampler | ClusterSampler):
-            unit = "target nodes" if isinstance(self.sampler, NeighborSampler) else "parts"
-            size = f"{self.sampler.batch_size * trainer.world_size * trainer.accumulate_grad_batches:,} {unit}"
+        if self.sampler.batch_unit is not None:
+            batches = trainer.world_size * trainer.accumulate_grad_batches
+            size = f"{vars(self.sampler)['batch_size'] * batches:,} {self.sampler.batch_unit}"
         parameters = sum(parameter.numel() for parameter in module.parameters())
         log.info("\n".join([self.store.summary(), *self.store.notes]))
         log.info(f"{type(module.network).__name__}, {parameters:,} parameters; {self.sampler}")

@@ -27,7 +27,7 @@ EDGE_BYTES = 16  # on a GPU: its source, its target and its relation
 class GraphDataModule(DataSettings, LightningDataModule):
     """Serves a graph to NodeClassifier. It is downloaded and converted when first needed.
 
-    Beside a classifier that has been trained, the graph is read as the training graph was.
+    While a Trainer evaluates a trained classifier on it, the graph is read as the training graph was.
     """
 
     _agreed_gpu_bytes: int | None = None
@@ -63,6 +63,8 @@ class GraphDataModule(DataSettings, LightningDataModule):
     def teardown(self, stage: str) -> None:
         if self._graph is not None:
             self._graph.release()
+            if self._opened_with is not None and self._opened_with.schema:  # its ids and classes stay as they were read
+                self.trained_encoding = self._opened_with
 
     def train_dataloader(self) -> BatchLoader:
         train, share = self.split("train"), self.hidden_share if self.graph.label_input else None
@@ -112,10 +114,10 @@ class GraphDataModule(DataSettings, LightningDataModule):
         self.seed, self.trained_encoding = state_dict["seed"], Encoding(**state_as_encoding(state_dict))
 
     def _applicable_encoding(self) -> Encoding | None:
-        """The classifier's. Training it afresh on a graph without names makes a new one, as its head may be new."""
+        """A running classifier's. Training it afresh on a graph without names makes a new one: its head may be new."""
         trainer = self.trainer
         encoding = getattr(trainer.lightning_module, "_encoding", None) if trainer is not None else None
-        if trainer is None or not isinstance(encoding, Encoding):
+        if trainer is None or trainer.state.status != "running" or not isinstance(encoding, Encoding):
             return self.trained_encoding
         afresh = trainer.state.fn == "fit" and trainer.ckpt_path is None and encoding.schema is None
         return self.trained_encoding if afresh else encoding

@@ -344,10 +344,10 @@ def test_default_commands_show_progress_and_no_warning_and_open_no_connection(tm
     options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, "text": True}
     output = subprocess.check_output([sys.executable, "-c", script], env=child_environment(), **options)
     assert "Epoch 9: 100%" in output
-    assert not re.search(r"warn|Tip|\.py:\d+", output, re.IGNORECASE), output
+    assert not re.search(r"warn|Tip|leak|\.py:\d+", output, re.IGNORECASE), output
     assert read_json("demo/test.json")["accuracy"] > 0.95
     assert "in the run: collecting True, frozen True" in output
-    assert "at exit: collecting True, frozen False" in output
+    assert "the callback was collected" in output
 
 
 def test_a_command_leaves_the_log_as_it_found_it():

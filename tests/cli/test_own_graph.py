@@ -182,6 +182,18 @@ def test_an_unfinished_run_keeps_its_store_when_the_files_change():
     assert checkpoint("run")["magna_scale"]["config"]["data"]["dataset"] == str(Path("graph").resolve())
 
 
+def test_files_that_change_during_a_resumed_run_do_not_reach_it(monkeypatch):
+    nodes, edges = learnable()
+    save(nodes, edges)
+    run(f"{FIT} --trainer.max_epochs 1")
+    before, saved = read_json("run/run.json")["fingerprint"], checkpoint("run")
+    del saved["magna_scale"]["encoding"]  # as in an earlier release's, for which the graph is opened again
+    torch.save(saved, "run/checkpoints/last.ckpt")
+    monkeypatch.setattr(NodeClassifier, "setup", lambda *_, **__: save(nodes, edges[:100]))
+    run(f"{FIT} --trainer.max_epochs 2")
+    assert read_json("run/run.json")["fingerprint"] == before
+
+
 @pytest.mark.parametrize("metric", ["macro_f1", "roc_auc"])
 def test_any_score_chooses_the_checkpoint_and_ranks(metric):
     save(*learnable(rare=0.1))

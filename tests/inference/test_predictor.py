@@ -1,6 +1,7 @@
 """``magna_scale.load`` gives the answers of ``magna-scale predict``."""
 
 import os
+import pickle
 import shutil
 from contextlib import chdir
 from pathlib import Path
@@ -112,6 +113,12 @@ def test_a_graph_is_opened_again_only_once_it_has_changed(runs, monkeypatch):
     assert (predictor.predict(data, [5]).probabilities != first[1]).any()
 
 
+def test_a_predictor_that_has_been_used_can_be_pickled(runs):
+    predictor, data = magna_scale.load(runs / "plain"), as_data(runs)
+    expected = predictor.predict(data).probabilities
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(predictor)).predict(data).probabilities, expected)
+
+
 def test_a_few_nodes_need_only_a_few_rows(runs):
     predictor, rows = magna_scale.load(runs / "one_way"), []
     predictor.network.encoder.register_forward_hook(lambda _, inputs, out: rows.append(len(out)))
@@ -138,7 +145,7 @@ def test_the_part_that_reaches_some_nodes_gives_their_exact_outputs(name, symmet
     whole = Request(graph, np.array([5, 6, 400]), 64, Budget())
     part = narrowed(whole, network)
     assert part.graph.store.num_nodes < count / 2
-    ours, theirs = (evaluate(network, request, Ranks()).values for request in (part, whole))
+    ours, theirs = (evaluate(network, request, Ranks(), width=3).values for request in (part, whole))
     torch.testing.assert_close(ours, theirs, rtol=1e-12, atol=1e-12)
 
 
@@ -168,7 +175,7 @@ def test_a_named_dataset_without_its_features_and_with_whole_numbers_as_ids(tmp_
     assert found.ids.tolist() == [7, 3, 119]
     expected = [predictions("run/predictions.parquet")[node][2] for node in found.ids]
     np.testing.assert_allclose(found.probabilities, expected, atol=1e-6)
-    for node in (120, -1, "07", 2.5, 2**70, True):
+    for node in (120, -1, "07", 2.5, 2**70):
         with pytest.raises(InputError, match=f"has no node '{node}'"):
             magna_scale.load("run").predict(nodes=[node])
 
@@ -191,6 +198,8 @@ def test_a_checkpoint_of_format_2_and_the_state_of_the_program(monkeypatch):
         ("plain", {"edge_type": torch.full([1800], 2)}, {}, "knows 2 relations, and graph has 3"),
         ("plain", {}, {"nodes": "n3"}, r"pass a list of ids, such as \['n3'\]"),
         ("plain", {}, {"nodes": [1200]}, "has no node '1200'"),
+        ("plain", {}, {"nodes": torch.ones(1200, dtype=torch.bool)}, "nodes is a mask"),
+        ("inputs", {"edge_type": None}, {}, "knows 6 relations, and graph has 3"),
         ("inputs", {"y": torch.arange(1200) % 3}, {}, "knows 2 classes, and graph has 3"),
         ("smoothed", {}, {}, "Correct & Smooth spreads the training labels"),
         ("gcn", {}, {}, "trained without edge types"),

@@ -197,7 +197,7 @@ def test_configs_are_ranked_on_validation_alone(calls, capsys, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_signal_reaches_the_seed_and_the_same_command_finishes_on_two_ranks(monkeypatch):
+def test_a_signal_reaches_the_seed_and_the_same_command_finishes_on_two_ranks(monkeypatch, capfd):
     command = f"leaderboard {SMALL} '--out=my runs' --seeds=1 {hook('Hold', step=2, file='held')}"
     with ThreadPoolExecutor(1) as pool:
         stopped = pool.submit(fork, command, 143)
@@ -213,5 +213,6 @@ def test_a_signal_reaches_the_seed_and_the_same_command_finishes_on_two_ranks(mo
     monkeypatch.setattr(leaderboard, "_call", scoring_forked)
     os.environ.update(child_environment())
     run(f"{command} --trainer.devices=2")
+    assert "warn" not in "".join(capfd.readouterr()).lower()
     report = read_json("my runs/report.json")
     assert (report["ranks"], report["ogb_version"], report["test"]["std"]) == (2, None, None)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from commands import REPOSITORY, SMALL, assert_same_run, checkpoint, child_environment, hook, read_json, run
+from commands import QUIET, REPOSITORY, SMALL, assert_same_run, checkpoint, child_environment, hook, read_json, run
 from forks import fork
 from slurm_cluster import Cluster, wait_for, why_unavailable
 
@@ -90,7 +90,9 @@ def test_prepare_then_an_array_over_seeds_whose_tasks_each_requeue_once(cluster,
     assert cluster.outcome(submit("", "prepare", sampler)) == ["COMPLETED"], log()
     assert list(Path("stores/partitions").glob("*.npy"))
     warning = hook("Signal", name="SIGUSR1", step=3)
-    job = submit(f"{ONE_CORE} --array=3-4", "seeds", f"out {SMALL} {sampler} {warning}")
+    # Only fit gets the training flags, so that test and validate start without Lightning.
+    Path("site.sh").write_text(f'if [[ $1 == fit ]]; then set -- "$@" {SMALL} {sampler} {warning}; fi\n')
+    job = submit(f"{ONE_CORE} --array=3-4", "seeds", f"out {QUIET}", MAGNA_SCALE_ENV="site.sh")
     assert cluster.outcome(job) == ["COMPLETED"] * 2, log()
     assert cluster.field(job, "Restarts") == ["1", "1"]
     assert log().count("Converting") == log().count("Partitioning") == 1

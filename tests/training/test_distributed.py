@@ -38,9 +38,7 @@ def test_two_ranks_give_the_gradient_of_the_mean_over_both_batches(tmp_path):
     write_ogb(tmp_path / "data")
     sampler = "--data.sampler ClusterSampler --data.sampler.num_parts 41 --data.sampler.batch_size 1"
     still = "--optimizer.lr 0 --trainer.max_epochs 1 --data.dataset ogbn-arxiv --trainer.default_root_dir run"
-    hooks = f"{hook('Record', prefix='rank')} {hook('GlooThreads')}"
-    output = spawn(f"fit {QUIET} {still} {sampler} --trainer.devices 2 {hooks}")
-    assert_gloo_ends_before_python(output)
+    output = fork(f"fit {QUIET} {still} {sampler} {hook('Record', prefix='rank')}", ranks=2)
     assert "Ranks: 2 on cpu. Effective batch size: 2 parts." in output
     assert output.count("Converting") == 1
     assert "warn" not in output.lower()
@@ -87,7 +85,8 @@ def test_two_ranks_interrupted_in_every_way_end_as_the_unbroken_run():
     fit = f"{FIT} --trainer.devices 2 --trainer.max_epochs 5 {hook('Slow', rank=1, seconds=0.05)}"
     port = free_port()
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    spawn(f"fit {SMALL} --data.sampler.batch_size 450 --trainer.max_epochs 5", launcher=torchrun)
+    whole = f"fit {SMALL} --data.sampler.batch_size 450 --trainer.max_epochs 5 {hook('GlooThreads')}"
+    assert_gloo_ends_before_python(spawn(whole, launcher=torchrun))
     (unbroken,) = Path("runs").iterdir()
     forked, killed = partial(fork, ranks=2), {-signal.SIGKILL, 1}  # the survivor must fail, and not wait
     # Each row leaves a later step than the one before, so a row that fails to start cannot pass.

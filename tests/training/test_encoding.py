@@ -4,10 +4,11 @@ import pytest
 import torch
 from commands import QUIET, REPOSITORY, predictions, run
 from pytorch_lightning import Trainer
+from table_files import learnable, write_rows
 from torch_geometric.data import Data
 
 import magna_scale
-from magna_scale import MAGNA, GraphDataModule, InputError, NodeClassifier
+from magna_scale import MAGNA, GraphDataModule, InputError, NodeClassifier, Tables
 from magna_scale.baselines import GCN
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -81,6 +82,46 @@ def test_a_bare_loader_of_another_encoding_is_refused(evaluation):
     assert len(probabilities(model, GraphDataModule.from_data(graph(), standardize=True).predict_dataloader())) == 200
     with pytest.raises(InputError, match="Pass the GraphDataModule itself"):
         probabilities(model, GraphDataModule.from_data(graph("two"), evaluation=evaluation).predict_dataloader())
+
+
+@pytest.mark.parametrize("flags", [{}, {"standardize": False}])
+def test_features_that_were_scaled_by_hand_are_not_scaled_again(flags, caplog):
+    model, expected = train(standardize=True)
+    scaled = GraphDataModule.from_data(graph(), standardize=True).to_data()
+    data = GraphDataModule.from_data(scaled, **flags)
+    torch.testing.assert_close(probabilities(model, data), expected)
+    assert ("look scaled already" in caplog.text) == (not flags)
+    torch.testing.assert_close(probabilities(model, data.predict_dataloader()), expected)
+    magna_scale.load("own.ckpt").predict(scaled)
+    assert "Pass the raw features" in caplog.text
+
+
+def test_a_network_from_a_users_own_loader_gets_its_edges_as_given():
+    data, model, fitting = graph(), NodeClassifier(MAGNA(10, 8, 1, 10)), trainer()
+    data.edge_index = data.edge_index.unique(dim=1)
+    data.x, data.n_id, data.batch_size = (data.x - 500) / 50, torch.arange(200), 200
+    fitting.fit(model, torch.utils.data.DataLoader([data], batch_size=None, collate_fn=lambda batch: batch))
+    fitting.save_checkpoint("own.ckpt", weights_only=False)
+    found = torch.tensor(magna_scale.load("own.ckpt").predict(data).probabilities)
+    torch.testing.assert_close(found, model.eval()(data.x, data.edge_index).softmax(1))
+
+
+def test_a_new_network_may_have_more_classes():
+    model, _ = train()
+    model.network, more = MAGNA(10, 8, 1, 12), Data(**graph().to_dict() | {"y": torch.arange(200) % 12})
+    assert probabilities(model, GraphDataModule.from_data(more)).shape == (200, 12)
+
+
+def test_tables_that_have_followed_a_classifier_can_train_another():
+    nodes, edges = learnable()
+    for folder, rows in [("all", nodes), ("red", [{**node, "colour": "red"} for node in nodes])]:
+        write_rows(f"{folder}/nodes.csv", rows)
+        write_rows(f"{folder}/edges.csv", edges)
+    first, second = (GraphDataModule(name, tables=Tables(category_columns=["colour"])) for name in ("all", "red"))
+    for data in (first, second):
+        model = NodeClassifier(MAGNA(data.num_features, 8, 1, data.num_classes, num_relations=2))
+        trainer().fit(model, data)
+        assert probabilities(model, second).shape == (400, 2)
 
 
 def test_a_shipped_baseline_loads_from_its_checkpoint_alone():

@@ -44,6 +44,11 @@ def encoded_like(data: "Data", encoding: Encoding, tables: Tables, labelled: boo
     graph = _convert(data, labelled, fewest_classes=0)
     if graph.edge_types is not None and encoding.fitted and encoding.num_relations is None:
         raise InputError("The checkpoint was trained without edge types; leave edge_type out of the Data.")
+    if graph.num_classes > (encoding.num_classes or graph.num_classes):
+        raise InputError(
+            f"The checkpoint knows {encoding.num_classes} classes, and graph has {graph.num_classes}; "
+            "number y as the predictor's classes are."
+        )
     if (schema := encoding.schema) is not None:
         graph.schema, graph.directed = schema, graph.directed and tables.directed
         if tables.fill_gaps and graph.features.shape[1] == len(schema["means"]):
