@@ -17,6 +17,12 @@ def frozen_imports(library: str) -> Iterator[None]:
     try:
         yield
         gc.freeze()
-        atexit.register(gc.unfreeze)  # or what they hold would never be closed, such as a callback's open file
+        atexit.register(_unfreeze)
     finally:
         gc.enable()
+
+
+def _unfreeze() -> None:
+    """Lightning holds on to the user's callbacks, whose open files must be closed, and Triton would report leaks."""
+    if "pytorch_lightning" in sys.modules or "triton" in sys.modules:
+        gc.unfreeze()
