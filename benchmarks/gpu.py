@@ -118,7 +118,7 @@ class Generated:
     def signature(self) -> list[object]:
         return [self.shrink]
 
-    def read(self) -> RawGraph:
+    def read(self, scratch: Path) -> RawGraph:
         nodes, edges, features, classes, train, _ = SIZES[self.name]
         nodes, edges, train = nodes // self.shrink, edges // self.shrink, train // self.shrink
         random = np.random.default_rng(0)

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 
-NOT_FINITE = "The network gives NaN or infinity. Use an earlier checkpoint, or a wider precision."
-
 
 class InputError(ValueError):
     """Something the user can put right. The command line prints it without a traceback."""

@@ -2,15 +2,26 @@
 
 import logging
 import os
+import re
 import shutil
+import socket
+import time
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from magna_scale.errors import InputError
 
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
 log = logging.getLogger(__name__)
+
+TEMPORARY = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{8}(?P<host>-[0-9a-f]{4})?\.tmp")
+ABANDONED_SECONDS = 24 * 3600  # for another machine's work, whose lock some cluster file systems do not show here
 
 
 @contextmanager
@@ -26,13 +37,22 @@ def writing(path: Path, remedy: str = "Free some space, or choose a place that i
 
 
 @contextmanager
+def temporary_beside(path: Path) -> Iterator[Path]:
+    """Yield an unused name for a file or folder, and remove what has that name afterwards."""
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{_host()}.tmp")
+    try:
+        yield temporary
+    finally:
+        _remove(temporary)
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary name for a file or folder, which becomes ``path`` if the block succeeds.
 
     A file replaces an older one. A folder gives way to one that another process finished first.
     """
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
+    with temporary_beside(path) as temporary:
         yield temporary
         for file in temporary.rglob("*") if temporary.is_dir() else [temporary]:
             if file.is_file():
@@ -43,10 +63,6 @@ def atomic(path: Path) -> Iterator[Path]:
         except OSError:
             if not (temporary.is_dir() and path.is_dir()):
                 raise
-    finally:
-        if temporary.is_dir():
-            shutil.rmtree(temporary)
-        temporary.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -56,13 +72,14 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def one_builder(path: Path) -> Iterator[None]:
-    """Wait until no other process is building ``path``. Check again inside whether it exists.
+    """Wait until no other process is building ``path``, and clear up after killed ones. Check inside whether it exists.
 
     The lock only saves work, since results are renamed into place, so a file system without locks will do.
     """
-    from filelock import FileLock, Timeout  # most commands build nothing
+    from filelock import Timeout
 
-    lock = FileLock(path.with_name(f".{path.name}.lock"), fallback_to_soft=False)  # a soft one would outlive a kill
+    _remove_abandoned(path)
+    lock = _lock_of(path)
     with suppress(OSError):
         try:
             lock.acquire(blocking=False)
@@ -74,3 +91,32 @@ def one_builder(path: Path) -> Iterator[None]:
     finally:
         Path(lock.lock_file).unlink(missing_ok=True)
         lock.release()
+
+
+def _remove_abandoned(building: Path) -> None:
+    """A temporary is abandoned if nobody holds the lock of what it was to become."""
+    for leftover in building.parent.glob(".*.tmp"):
+        with suppress(OSError):  # a held lock too
+            found = TEMPORARY.fullmatch(leftover.name)
+            if not found or not (leftover.is_dir() or found["name"] == building.name):
+                continue
+            if found["host"] in (None, _host()) or time.time() - leftover.stat().st_mtime > ABANDONED_SECONDS:
+                with (lock := _lock_of(building.with_name(found["name"]))).acquire(blocking=False):
+                    _remove(leftover)
+                    Path(lock.lock_file).unlink()
+
+
+def _lock_of(path: Path) -> "BaseFileLock":
+    from filelock import FileLock  # most commands build nothing
+
+    return FileLock(path.with_name(f".{path.name}.lock"), fallback_to_soft=False)  # a soft one would outlive a kill
+
+
+def _host() -> str:
+    return f"-{zlib.crc32(socket.gethostname().encode()) % 16**4:04x}"
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)

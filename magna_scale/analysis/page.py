@@ -9,7 +9,7 @@ from torch import nn
 
 from magna_scale.analysis import sections
 from magna_scale.analysis.statistics import AttentionStatistics
-from magna_scale.errors import NOT_FINITE, InputError
+from magna_scale.data.extremes import not_finite
 from magna_scale.inference.budget import budget_of
 from magna_scale.inference.exact import exact_logits
 from magna_scale.runs.data_settings import DataSettings
@@ -20,9 +20,12 @@ def measure(network: nn.Module, data: DataSettings, split: str, node: int | None
     graph, store, scored = data.graph, data.graph.store, data.split(split)
     wanted = scored if node is None else np.union1d(scored, [node])
     statistics = AttentionStatistics(None if node is None else int(graph.locality[1][node]))
-    logits = exact_logits(network, graph, wanted, data.chunk_size, budget=budget_of(data), observe=statistics)[1]
+    try:
+        logits = exact_logits(network, graph, wanted, data.chunk_size, budget=budget_of(data), observe=statistics)[1]
+    except FloatingPointError as error:
+        raise not_finite(graph) from error
     if not logits.isfinite().all():
-        raise InputError(NOT_FINITE)
+        raise not_finite(graph)
     predicted, labels = logits.argmax(1)[wanted.searchsorted(scored)], graph.targets(scored)
 
     names = [*graph.task.classes, *range(graph.task.width, logits.size(1))]

@@ -8,7 +8,6 @@ from torch import Tensor
 from magna_scale.adjacency import Adjacency
 from magna_scale.analysis.attention import DiffusionRows, as_matrix
 from magna_scale.analysis.measures import discrepancy, eigenvalues, spectrum_nodes
-from magna_scale.errors import NOT_FINITE, InputError
 from magna_scale.nn.conv import MAGNAConv
 
 
@@ -30,7 +29,7 @@ class AttentionStatistics:
 
     def __call__(self, conv: MAGNAConv, adjacency: Adjacency, weight: Tensor) -> None:
         if not weight.isfinite().all():
-            raise InputError(NOT_FINITE)
+            raise FloatingPointError
         attention = as_matrix(adjacency, weight)
         if not self.blocks:
             self.subgraph = spectrum_nodes(attention)

@@ -6,7 +6,9 @@ Importing Lightning takes twice as long as scoring a small graph. So this file h
 
 import argparse
 import copy
+import logging
 import os
+import warnings
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +20,7 @@ from jsonargparse import ArgumentParser, Namespace
 from torch import nn
 
 import magna_scale
-from magna_scale.cli.key_errors import HINT
+from magna_scale.cli.key_errors import HINT, missing_package
 from magna_scale.cli.keys import COMMAND_KEYS, DEFAULTS, SMOOTHING_KEYS, TRAINING_KEYS
 from magna_scale.cli.parser import OPTIONS, Parser, as_flag, expand
 from magna_scale.data.readers.tables.source import TableSource
@@ -30,12 +32,16 @@ from magna_scale.runs.data_settings import DataSettings
 from magna_scale.runs.networks import FROM_DATA, accepted_sizes, checked_network, materialize
 from magna_scale.runs.settings import SETTINGS, Settings, portable, restorable
 
+log = logging.getLogger(__name__)
+
 # The keys of a Trainer that can say that none is needed.
 PLAIN_TRAINER_KEYS = {
     "accelerator": (str, "auto"),
     "devices": (Any, "auto"),
     "enable_progress_bar": (bool | None, None),
 }
+NOT_DUMPED = "Unable to serialize"  # what jsonargparse writes in the place of an object
+LIGHTNING_WORDS = "last", "best", "hpc"
 
 
 class Config:
@@ -80,6 +86,11 @@ class Config:
             layers = [{section: DEFAULTS[section] for section in self.sections}]
             if ckpt_path is not None:
                 self.ckpt_path = Path(ckpt_path).expanduser()
+                if self.command == "fit" and ckpt_path in LIGHTNING_WORDS and not self.ckpt_path.exists():
+                    raise InputError(
+                        f"--ckpt_path takes a file, and not Lightning's word {ckpt_path!r}. Leave it out: the same "
+                        "command, with the same trainer.default_root_dir, starts a run and resumes it by itself."
+                    )
                 self.checkpoint = read_checkpoint(self.ckpt_path)
                 layers.append(self._restored())
             return parser.parse_naming_files([*map(as_flag, layers), *args])
@@ -100,7 +111,7 @@ class Config:
             self.data: DataSettings = self.config_init["data"]
             with torch.random.fork_rng(devices=[]):
                 self.try_out(self._network(self._accepted({"in_channels": 2, "out_channels": 2})))
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, ImportError) as error:
             raise _cause(error) from error
         if self.checkpoint:  # the config has the checkpoint's choices, as the flags have changed them
             choices = self.data.choices() if "data" in self.checkpoint[KEY]["config"] else {}
@@ -167,7 +178,9 @@ class Config:
 
     @cached_property
     def _dumped(self) -> Settings:
-        return yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=f"(?s).*{NOT_DUMPED}")
+            return _without_objects(yaml.safe_load(self.parser.dump(self.config, skip_unset=False)))
 
     def _restored(self) -> Settings:
         config = restorable(self.checkpoint[KEY]["config"])
@@ -186,18 +199,29 @@ class Config:
     def _network(self, sizes: dict[str, int]) -> nn.Module:
         return checked_network(self.config["model.network"].class_path, self.class_arguments("model.network") | sizes)
 
+    def _unused_smoothing_key(self) -> str | None:
+        """One that a config file has changed, unless a flag turned the method off."""
+        restored = self._restored().get("correct_and_smooth", {}) if self.checkpoint else {}
+        for key in [] if self._smoothing_flags else SMOOTHING_KEYS:
+            if self.config[key.name] not in (key.default, restored.get(key.name.partition(".")[2], key.default)):
+                return key.name
+        return None
+
     def _smoothing(self) -> CorrectAndSmooth | None:
         method = CorrectAndSmooth.from_settings(self.config.correct_and_smooth.as_dict())
-        if self.config.get("collect") and self._smoothing_flags:
-            raise InputError(
-                f"--collect reports the scores that the runs recorded, so {self._smoothing_flags[0]} has no effect. "
-                "To score them again, give their config in place of --collect."
-            )
+        for flag in ("collect", "rank"):
+            if self.config.get(flag) and self._smoothing_flags:
+                raise InputError(
+                    f"--{flag} reports the scores that the runs recorded, so {self._smoothing_flags[0]} has no effect. "
+                    f"To score them again, give their config in place of --{flag}."
+                )
         if not method and self._smoothing_flags and "--correct_and_smooth.enabled" not in self._smoothing_flags:
             raise InputError(
                 f"{self._smoothing_flags[0]} has no effect while Correct & Smooth is off; "
                 "add --correct_and_smooth.enabled true."
             )
+        if not method and (key := self._unused_smoothing_key()):
+            log.warning(f"Warning: {key} has no effect while Correct & Smooth is off; set correct_and_smooth.enabled.")
         if method and self.config.data.evaluation == "sampled" and self.command not in ("prepare", "fit"):
             raise InputError(
                 "Correct & Smooth needs exact evaluation; set data.evaluation to exact, "
@@ -206,9 +230,17 @@ class Config:
         return method
 
 
+def _without_objects(value: Any) -> Any:
+    """No config can name such an object, so it is a class's default, and applies again once its key is gone."""
+    if isinstance(value, dict):
+        kept = {key: item for key, item in value.items() if not (isinstance(item, str) and item.startswith(NOT_DUMPED))}
+        return {key: _without_objects(item) for key, item in kept.items()}
+    return list(map(_without_objects, value)) if isinstance(value, list) else value
+
+
 def _cause(error: BaseException) -> InputError:
     """jsonargparse wraps what a constructor raises. Our own message is the shorter and the clearer."""
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, InputError):
         cause = cause.__cause__ or cause.__context__
-    return InputError(str(cause or f"{error}. {HINT}"))
+    return InputError(str(cause or missing_package(str(error)) or f"{error}. {HINT}"))

@@ -14,6 +14,13 @@ KINDS = {
 }
 
 
+def missing_package(message: str) -> str | None:
+    """Lightning's loggers say what to install, but deep in jsonargparse's list of all that it has tried."""
+    if package := re.search(r"pip install (?:-U )?['\"]?([\w-]+)", message):
+        return f"The config names a class that needs another package; run `pip install {package[1]}`."
+    return None
+
+
 def in_plain_words(message: str) -> str:
     keys = re.findall(r'Parser key "(.+?)"', message)
     # A class's arguments have a parser of their own, whose complaint has been through here already.

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 COMMANDS = {
-    "prepare": "Download, convert and partition a dataset ahead of a job.",
+    "prepare": "Download, convert and partition a dataset ahead of a job, and verify its store.",
     "fit": "Train. The same command on the same run directory continues an unfinished run.",
     "validate": "Score a checkpoint on the validation nodes, and write validate.json.",
     "test": "Score a checkpoint on the test nodes, and write test.json.",

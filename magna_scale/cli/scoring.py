@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from magna_scale.cli.config import Config
+from magna_scale.data.extremes import not_finite
 from magna_scale.data.readers.ogb import OGBSource
 from magna_scale.data.readers.tables.source import TableSource
-from magna_scale.errors import NOT_FINITE, InputError
+from magna_scale.errors import InputError
 from magna_scale.inference.budget import budget_of
 from magna_scale.inference.evaluation import Outputs, Request, evaluate
 from magna_scale.runs.checkpoint import KEY, load_weights
@@ -37,9 +38,10 @@ class Scoring:
         if config.ckpt_path is None:
             raise InputError(f"{config.command} needs a checkpoint; add --ckpt_path RUN/checkpoints/best.ckpt.")
         self.config, self.ckpt_path, self.run = config, config.ckpt_path, RunDirectory.holding(config.ckpt_path)
-        self.destination = self._destination(Path(file), suffixes)
+        named = self._named_destination(Path(file), suffixes)
         self.trainer = None if config.command == "analyze" else config.build_trainer()
         self.network, self.graph, self.ranks = config.build_network(), config.data.graph, Ranks()
+        self.destination = named or self._own_destination(Path(file))
         if self.trainer is not None:
             from magna_scale.training.launch import launch_ranks
 
@@ -50,6 +52,8 @@ class Scoring:
         load_weights(self.network, config.checkpoint)
         scoring = config.command != "predict"
         self.warnings = list(checkpoint_warnings(config.checkpoint, config.data, self.run, scoring))
+        if Path(config.data.dataset).is_absolute():
+            log.info("Data: %s", config.data.dataset)
         for warning in self.warnings if self.ranks.rank == 0 else []:
             log.warning("Warning: %s.", warning)
 
@@ -90,10 +94,17 @@ class Scoring:
             "overrides": differences(saved, now, lambda key: is_fixed(key) and key.startswith(("model.", "data."))),
         }
 
-    def _destination(self, default: Path, suffixes: tuple[str, ...]) -> Path:
+    def _own_destination(self, default: Path) -> Path:
+        """A result on another graph must not replace the run's own."""
+        store = self.graph.store
+        if self.config.checkpoint[KEY].get("fingerprint", store.fingerprint) != store.fingerprint:
+            default = default.with_stem(f"{default.stem}-{store.name}-{store.fingerprint[:8]}")
+        return self.run.path / default
+
+    def _named_destination(self, default: Path, suffixes: tuple[str, ...]) -> Path | None:
         config, out = self.config, self.config.config["out"]
         if out is None:
-            return self.run.path / default
+            return None
         path = Path(out).expanduser()
         if path.is_dir() or out.endswith("/") or not path.suffix:
             path /= default
@@ -121,7 +132,7 @@ def score_split(config: Config, title: str) -> None:
     def report() -> None:
         scores, origin = scores_of(tally := joined(tallies), task.metrics), scoring.origin()
         if not math.isfinite(scores["loss"]):
-            raise InputError(NOT_FINITE)
+            raise not_finite(graph)
         if isinstance(config.data.source, OGBSource):
             origin["ogb"] = official_score(graph.store.name, tally["predicted"], tally["targets"])
         write_scores(scoring.destination, scores, origin)

@@ -17,6 +17,7 @@ def to_arrays(graph: RawGraph, symmetrize: bool) -> dict[str, np.ndarray]:
         "labels": graph.labels.astype(Multiclass.dtype),
         **splits,
         **_statistics(graph.features, splits["train"]),
+        **({} if graph.offsets is None else {"feature_offset": graph.offsets}),
         **_ids(graph.ids),
     }
 

@@ -6,6 +6,7 @@ import logging
 import shutil
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from magna_scale.data.readers import ogb
@@ -17,7 +18,7 @@ from magna_scale.data.schema import Schema
 from magna_scale.data.source import Source
 from magna_scale.data.store import MANIFEST, Store, write_store
 from magna_scale.errors import InputError
-from magna_scale.files import atomic, one_builder, writing
+from magna_scale.files import atomic, one_builder, temporary_beside, writing
 
 log = logging.getLogger(__name__)
 
@@ -32,42 +33,59 @@ def find_source(dataset: str, root: Path, features: bool = True, tables: Tables 
         return DemoSource()
     if name in DATASETS:
         return PlanetoidSource(name, root) if name in FOLDERS else ogb.OGBSource(name, root, features)
-    if not (dataset and folder.is_dir()):
+    try:
+        names = {path.name for path in folder.iterdir()} if dataset and folder.is_dir() else None
+    except OSError as error:
+        raise InputError(f"{folder} cannot be read ({error.strerror}). Get permission to read that folder.") from error
+    if names is None:
         raise InputError(
             f"data.dataset is {dataset!r}; set it to one of: {', '.join(DATASETS)}, "
             "or to a folder that holds a nodes and an edges table."
         )
-    is_store = (folder / MANIFEST).exists() and (folder / "rowptr.npy").exists()
-    return folder if is_store else TableSource(folder, tables, features)
+    return folder if {MANIFEST, "rowptr.npy"} <= names else TableSource(folder, tables, features)
 
 
-def store_path(source: Source, store_dir: Path, symmetrize: bool, features: bool) -> Path:
+def store_path(name: str, signature: list[object], store_dir: Path, symmetrize: bool, features: bool) -> Path:
     options = [symmetrize] if features else [symmetrize, "no features"]
-    key = hashlib.sha256(json.dumps([source.signature(), *options]).encode()).hexdigest()[:12]
-    return store_dir / f"{source.name}-{key}"
+    key = hashlib.sha256(json.dumps([signature, *options]).encode()).hexdigest()[:12]
+    return store_dir / f"{name}-{key}"
 
 
 def open_store(
-    source: Source | Path, store_dir: Path, symmetrize: bool = True, features: bool = True, schema: Schema | None = None
+    source: Source | Path,
+    store_dir: Path,
+    symmetrize: bool = True,
+    features: bool = True,
+    schema: Schema | None = None,
+    fingerprint: str | None = None,
 ) -> Store:
     """The store of ``source`` as its files now are. A changed file gives a new store beside the old.
 
-    With a checkpoint's ``schema``, tables are numbered by it, unless they have a store that happens to be.
+    With a checkpoint's ``schema``, tables are numbered by it, unless they have a store that happens to be. If an
+    earlier reader gave these same files the checkpoint's ``fingerprint``, the checkpoint keeps that store.
     """
     if isinstance(source, Path):
         return Store(source, store_dir)
     source.download()
-    path = store_path(source, store_dir, symmetrize, features)
-    if schema is not None and isinstance(source, TableSource) and not (path.exists() and Store(path).schema == schema):
-        source = replace(source, schema=schema)
-        path = store_path(source, store_dir, symmetrize, features)
+    locate = partial(store_path, source.name, store_dir=store_dir, symmetrize=symmetrize, features=features)
+    path = locate(source.signature())
+    if schema is not None and isinstance(source, TableSource):
+        for earlier in filter(Path.exists, map(locate, source.earlier_signatures())):
+            if (store := Store(earlier)).fingerprint == fingerprint and store.schema == schema:
+                log.info("The checkpoint keeps its store, %s, which an earlier release converted.", earlier)
+                return store
+        if not (path.exists() and Store(path).schema == schema):
+            source = replace(source, schema=schema)
+            path = locate(source.signature())
     if not path.exists():
         with writing(path, STORE_REMEDY), one_builder(path):
             if not path.exists():
                 log.info("Converting %s to %s", source.name, path)
-                graph = source.read()
+                with temporary_beside(path) as scratch:
+                    scratch.mkdir()
+                    graph = source.read(scratch)
                 if not features:
-                    graph.features = graph.features[:, :0]
+                    graph.features, graph.offsets = graph.features[:, :0], None
                 write_store(path, source.name, graph, symmetrize)
     return Store(path)
 
@@ -91,4 +109,16 @@ def staged(store: Store, stage_dir: Path) -> Store:
                     temporary.mkdir()
                     for file in store.path.iterdir():
                         shutil.copyfile(file, temporary / file.name)
+                    _verify_copy(temporary, store)
     return Store(path, store.store_dir)
+
+
+def _verify_copy(copy: Path, original: Store) -> None:
+    try:
+        Store(copy).verify()
+    except InputError as error:
+        original.verify()
+        raise InputError(
+            f"The copy of {original.path} in {copy.parent} came out damaged, and was removed. "
+            "Run this again, or set data.stage_dir to another disk."
+        ) from error

@@ -58,18 +58,25 @@ class Encoding:
         classes = max(self.num_classes or 0, store.num_classes)
         return replace(own, num_classes=classes, num_relations=self.num_relations or own.num_relations, **learnt)
 
+    def scaling_of(self, store: Store) -> np.ndarray | None:
+        """[2, F] float32: what to subtract from ``store``'s features, and what to divide them by."""
+        if self.scaling is None and not store.feature_offset.any():
+            return None
+        mean, std = self.scaling or (0, np.ones(store.num_features))
+        return np.array([np.subtract(mean, store.feature_offset), std], np.float32)
+
     def finds_scaled(self, store: Store, beyond_doubt: bool = True) -> bool:
         """Whether ``store``'s features are nearer to mean 0 and deviation 1 as they are than after this scaling."""
         if self.scaling is None or self.fingerprint == store.fingerprint or len(self.scaling[0]) != store.num_features:
             return False
-        sample = store.features[:: -(-store.num_nodes // SAMPLE_ROWS)].astype(np.float64)
+        sample = store.features[:: -(-store.num_nodes // SAMPLE_ROWS)] + store.feature_offset
         as_given, scaled = (_distance_from_standard(x) for x in (sample, (sample - self.scaling[0]) / self.scaling[1]))
         return as_given < min(scaled / 4 - 0.01, 0.5) if beyond_doubt else as_given < scaled
 
     def _of(self, store: Store) -> Self:
         directions = len(DIRECTIONS) if self.direction_as_relation else 1
         typed = self.direction_as_relation or store.edge_type is not None
-        statistics = store.feature_mean, store.feature_std
+        statistics = store.feature_mean + store.feature_offset, store.feature_std
         return replace(
             self,
             label_input=self.label_input or not store.num_features,

@@ -31,7 +31,7 @@ class Graph:
         self.num_inputs = store.num_features + self.label_input * self.task.width
         self.directions = len(DIRECTIONS) if self.encoding.direction_as_relation else 1
         self.num_relations = self.encoding.num_relations
-        self.scaling = None if self.encoding.scaling is None else np.array(self.encoding.scaling, np.float32)
+        self.scaling = self.encoding.scaling_of(store)
         self.resident: Tensor | None = None  # all features, scaled, on a GPU
         self.kept_edges: dict[Hashable, Any] | None = None  # None keeps none
 

@@ -1,5 +1,6 @@
 """What a reader offers, and the checks that every graph passes before it is stored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -28,6 +29,8 @@ class RawGraph:
     ids: np.ndarray | None = None  # [N] int64, or str objects
     schema: Schema | None = None
     notes: list[str] = field(default_factory=list)  # what the reader understood, for the user
+    offsets: np.ndarray | None = None  # [F] float32, which have been subtracted from the features
+    reader_version: int = 1
 
 
 class Source(Protocol):
@@ -41,11 +44,18 @@ class Source(Protocol):
     def signature(self) -> list[object]:
         """Plain values that change whenever the graph may have, found without reading it."""
 
-    def read(self) -> RawGraph: ...
+    def read(self, scratch: Path) -> RawGraph:
+        """``scratch`` is an empty folder beside the store, which is removed afterwards."""
 
 
 def file_signature(files: list[Path]) -> list[object]:
     return [[file.name, file.stat().st_size, file.stat().st_mtime_ns] for file in files]
+
+
+def split_warnings(labels: np.ndarray, train: np.ndarray, classes: Sequence[object]) -> list[str]:
+    if len(taught := np.unique(labels[train])) != 1:
+        return []
+    return [f"Warning: the training split holds only one class, {classes[taught[0]]!r}; put nodes of each class in it"]
 
 
 def check_graph(graph: RawGraph) -> None:

@@ -14,7 +14,7 @@ from magna_scale.data.source import SPLITS, RawGraph, check_graph
 from magna_scale.errors import InputError
 from magna_scale.files import atomic
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 # The statistics follow from the other arrays, but their last bit may depend on the machine. Ids change no weight.
 NOT_FINGERPRINTED = ("feature_mean", "feature_std", "ids", "id_text", "id_starts")
@@ -38,9 +38,7 @@ class Store:
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"The store {path} is damaged ({error}). Delete that folder, and it is built again."
-            ) from error
+            raise self._damaged(str(error)) from error
 
     @classmethod
     def in_memory(cls, name: str, graph: RawGraph, symmetrize: bool) -> Self:
@@ -63,20 +61,33 @@ class Store:
         self.num_edge_types: int = manifest.get("num_edge_types", 0)
         self.schema: Schema | None = manifest.get("schema")
         self.notes: list[str] = manifest.get("notes", [])
+        self.reader_version: int = manifest.get("reader_version", 1)
         self.rowptr, self.col = arrays["rowptr"], arrays["col"]
         self.direction, self.edge_type = arrays.get("direction"), arrays.get("edge_type")
         self.features, self.labels = arrays["features"], arrays["labels"]
         self.feature_mean, self.feature_std = arrays["feature_mean"], arrays["feature_std"]
+        self.feature_offset = arrays.get("feature_offset", np.zeros_like(self.feature_mean)).astype(np.float64)
         self.splits = {split: arrays[split] for split in SPLITS}
         self.num_nodes, self.num_features = self.features.shape
 
     def part(self, nodes: np.ndarray, rowptr: np.ndarray, col: np.ndarray, edges: np.ndarray) -> Self:
         """A copy in memory of ``nodes`` and of the edges at the positions ``edges``, numbered by place in ``nodes``."""
-        arrays = {name: self._arrays[name] for name in ("feature_mean", "feature_std")}
+        arrays = {name: array for name, array in self._arrays.items() if name.startswith("feature_")}
         arrays |= {name: self._arrays[name][edges] for name in ("direction", "edge_type") if name in self._arrays}
         arrays |= {split: self.in_split(split, nodes).nonzero()[0] for split in SPLITS}
         arrays |= {"rowptr": rowptr, "col": col, "features": self.features[nodes], "labels": self.labels[nodes]}
         return self._of_arrays({**self._manifest, "symmetric": False}, arrays)
+
+    @property
+    def num_bytes(self) -> int:
+        return sum(array.nbytes for array in self._arrays.values())
+
+    def verify(self) -> None:
+        """Read every byte, and refuse a store that differs from what was written."""
+        if _fingerprint(self._arrays, self.num_classes) != self.fingerprint:
+            raise self._damaged("its arrays do not have the fingerprint that they were written with")
+        if self._manifest.get("checksum") not in (None, _checksum(self._arrays, self.schema)):
+            raise self._damaged("its ids, names or statistics have changed since they were written")
 
     def in_split(self, split: str, nodes: np.ndarray) -> np.ndarray:
         members = self.splits[split]
@@ -107,6 +118,9 @@ class Store:
             f"{self.title}: {self.num_nodes:,} nodes ({splits}), {len(self.col):,} directed edges, "
             f"{self.num_features:,} features, {self.num_classes} classes"
         )
+
+    def _damaged(self, cause: str) -> InputError:
+        return InputError(f"The store {self.path} is damaged ({cause}). Delete that folder, and it is built again.")
 
     def _map(self, name: str, layout: dict[str, object]) -> np.ndarray:
         # Torch and numba want writable arrays. Copy-on-write gives them that, and nothing writes.
@@ -149,6 +163,7 @@ def _converted(name: str, graph: RawGraph, symmetrize: bool) -> tuple[dict[str, 
         "num_edge_types": graph.num_edge_types,
         "schema": graph.schema,
         "notes": graph.notes,
+        "reader_version": graph.reader_version,
         "arrays": {name: _layout(array) for name, array in arrays.items()},
     }
     return manifest, arrays
@@ -158,6 +173,7 @@ def write_store(path: Path, name: str, graph: RawGraph, symmetrize: bool = True)
     """Check and convert ``graph``. The folder appears whole or not at all."""
     manifest, arrays = _converted(name, graph, symmetrize)
     manifest["fingerprint"] = _fingerprint(arrays, graph.num_classes)
+    manifest["checksum"] = _checksum(arrays, graph.schema)
     with atomic(path) as temporary:
         temporary.mkdir()
         for array_name, array in arrays.items():
@@ -170,8 +186,17 @@ def _layout(array: np.ndarray) -> dict[str, object]:
 
 
 def _fingerprint(arrays: dict[str, np.ndarray], num_classes: int) -> str:
-    digest = hashlib.sha256(str(num_classes).encode())
-    for name in sorted(arrays.keys() - NOT_FINGERPRINTED):
+    return _digest(str(num_classes), {name: arrays[name] for name in arrays.keys() - NOT_FINGERPRINTED})
+
+
+def _checksum(arrays: dict[str, np.ndarray], schema: Schema | None) -> str:
+    """Of what the fingerprint leaves out."""
+    return _digest(json.dumps(schema), {name: arrays[name] for name in arrays.keys() & NOT_FINGERPRINTED})
+
+
+def _digest(prefix: str, arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(prefix.encode())
+    for name in sorted(arrays):
         digest.update(json.dumps([name, _layout(arrays[name])]).encode())
         digest.update(arrays[name].data)
     return digest.hexdigest()[:32]

@@ -11,7 +11,7 @@ from torch import Tensor
 from magna_scale.data.encoding import Encoding
 from magna_scale.data.graph import Graph
 from magna_scale.data.ids import NodeIds
-from magna_scale.data.readers.pyg import MASKS, DataSource, encoded_like
+from magna_scale.data.readers.pyg import FIELDS, DataSource, encoded_like
 from magna_scale.data.store import Store
 from magna_scale.errors import InputError
 from magna_scale.runs.data_settings import DataSettings
@@ -52,7 +52,7 @@ class OpenGraphs:
                 data.source.download()
             state = None if isinstance(data.source, Path) else data.source.signature()
             return self._cached(data.dataset, state, None, lambda: data.graph)
-        tensors = [getattr(graph, name, None) for name in ("x", "y", "edge_index", "edge_type", *MASKS.values())]
+        tensors = [getattr(graph, name, None) for name in FIELDS]
         return self._cached(None, list(map(_state_of, tensors)), tensors, lambda: self._convert(graph))
 
     def _cached(self, key: str | None, state: object, held: object, open_graph: Callable[[], Graph]) -> Opened:

@@ -1,5 +1,6 @@
 """A network's answers under the user's ids and class names."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
@@ -7,12 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from magna_scale.errors import NOT_FINITE, InputError
+from magna_scale.data.extremes import not_finite
+from magna_scale.data.graph import Graph
 from magna_scale.inference.evaluation import Outputs
 from magna_scale.tasks.task import Task
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+ROWS_PER_BLOCK = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +37,14 @@ class Predictions:
     _task: Task = field(repr=False)
 
     @classmethod
-    def _of(cls, outputs: list[Outputs], task: Task, ids: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Self:
+    def _of(cls, outputs: list[Outputs], graph: Graph, ids: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Self:
         """``rows`` picks from the outputs in the order of their nodes, and ``ids`` names what it picks."""
-        probabilities = _in_order([(each.nodes, task.probabilities(each.values)) for each in outputs])[rows]
-        if not np.isfinite(probabilities).all():
-            raise InputError(NOT_FINITE)
+        task = graph.task
+        probabilities = _in_order([(each.nodes, each.values) for each in outputs], task.probabilities)[rows]
+        if not np.isfinite(probabilities.sum(dtype=np.float64)):
+            raise not_finite(graph)
         embedded = [each.embeddings for each in outputs if each.embeddings is not None]
-        embeddings = _in_order(embedded)[rows] if embedded else None
+        embeddings = _in_order(embedded, lambda values: values)[rows] if embedded else None
         return cls(ids, task.predictions(probabilities), probabilities, embeddings, task)
 
     def to_pandas(self) -> "DataFrame":
@@ -53,6 +58,11 @@ class Predictions:
         return pd.DataFrame(columns)
 
 
-def _in_order(pairs: list[tuple[Tensor, Tensor]]) -> np.ndarray:
-    nodes, rows = (torch.cat([part.cpu() for part in parts]) for parts in zip(*pairs, strict=True))
-    return rows[nodes.argsort()].float().numpy()
+def _in_order(pairs: list[tuple[Tensor, Tensor]], change: Callable[[Tensor], Tensor]) -> np.ndarray:
+    """The rows by their nodes. They are changed a block at a time, so that only the result is added to memory."""
+    places = torch.cat([nodes.cpu() for nodes, _ in pairs]).argsort().argsort()
+    blocks = [block for _, rows in pairs for block in rows.split(ROWS_PER_BLOCK)]
+    out = torch.empty(len(places), blocks[0].size(1), dtype=torch.float32)
+    for block, into in zip(blocks, places.split(list(map(len, blocks))), strict=True):
+        out[into] = change(block).float().cpu()
+    return out.numpy()

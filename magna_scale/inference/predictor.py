@@ -25,6 +25,7 @@ from magna_scale.runs.cuda import install_advice
 from magna_scale.runs.data_settings import DataSettings
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.networks import build_network, evaluating
+from magna_scale.runs.provenance import copy_warnings
 from magna_scale.runs.ranks import Ranks
 from magna_scale.runs.settings import restorable
 
@@ -85,7 +86,7 @@ class Predictor:
                 smoothing=self._smoothing,
                 embeddings=embeddings,
             )
-        return Predictions._of([outputs], opened.graph.task, opened.ids.ids[numbers], rows)
+        return Predictions._of([outputs], opened.graph, opened.ids.ids[numbers], rows)
 
 
 def load(path: str | os.PathLike, device: str | torch.device = "cpu") -> Predictor:
@@ -111,6 +112,8 @@ def load(path: str | os.PathLike, device: str | torch.device = "cpu") -> Predict
         network = build_network(config["model"]["network"])
     load_weights(network, checkpoint)
     data = config.get("data", {})
+    for warning in copy_warnings(data.get("dataset", ""), file.parent):
+        log.warning("Warning: %s.", warning)
     data = {name: data[name] for name in ("dataset", "root", "store_dir", "chunk_size") if name in data} | {
         "tables": Tables(**data.get("tables", {}))
     }

@@ -1,5 +1,8 @@
 """Multi-head attention diffusion as a graph convolution."""
 
+import sys
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -93,14 +96,34 @@ class MAGNAConv(nn.Module):
         given order, followed by any added self-loops.
         """
         check_features(x, self.in_channels)
-        adjacency, relation = self.attended_edges(as_adjacency(edge_index, x), edge_type)
+        graph = as_adjacency(edge_index, x)
+        adjacency, relation = self.attended_edges(graph, edge_type)
         value, src_score, dst_score = in_chunks(self.project, x)
-        out, weight = self.propagate(value, src_score, dst_score, adjacency, relation)
+        hop: Any = self._modules.get("hop_0")
+        mask = None if hop is None else hop.mask(graph, adjacency)
+        out, weight = self.propagate(value, src_score, dst_score, adjacency, relation, mask=mask)
+        out = out.flatten(1)
+        if hop is not None:
+            hop.show_attention(weight, graph, adjacency)
+            out = hop(out)
         if not return_attention_weights:
-            return out.flatten(1)
+            return out
         assert adjacency.edge_id is not None
         order = adjacency.edge_id.argsort()
-        return out.flatten(1), (adjacency.edge_index()[:, order], weight.T[order])
+        return out, (adjacency.edge_index()[:, order], weight.T[order])
+
+    def named_modules(self, *args: Any, **kwargs: Any) -> Any:
+        """As in torch. Once PyG is loaded, the layer has a child for each hop, through which its explainers work."""
+        if self.hops and "hop_0" not in self._modules and "torch_geometric.explain" in sys.modules:
+            from magna_scale.nn.explaining import Hop
+
+            self._modules.update({f"hop_{index}": Hop().train(self.training) for index in range(self.hops)})
+        return super().named_modules(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without those children, so that a pickle is the same with PyG and without."""
+        children = {name: child for name, child in self._modules.items() if not name.startswith("hop_")}
+        return {**super().__getstate__(), "_modules": children}
 
     @opaque
     def attended_edges(self, graph: Adjacency, edge_type: Tensor | None) -> tuple[Adjacency, Tensor | None]:
@@ -142,6 +165,7 @@ class MAGNAConv(nn.Module):
         adjacency: Adjacency,
         relation: Tensor | None,
         heads: slice = slice(None),
+        mask: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The part that treats each head alone, for ``heads``: diffused values, and weights [H, E]."""
         table = None
@@ -158,6 +182,8 @@ class MAGNAConv(nn.Module):
             edge_dropout=self.edge_dropout if self.training else 0.0,
             backend=self.backend,
         )
+        if mask is not None:
+            weight = _masked(weight, mask.to(weight.dtype), adjacency, self.add_self_loops)
         return diffuse(value, weight, adjacency, hops=self.hops, alpha=self.alpha, backend=self.backend), weight
 
     def _per_head(self, vectors: Tensor) -> Tensor:
@@ -172,6 +198,17 @@ class MAGNAConv(nn.Module):
         )
 
 
+def _masked(weight: Tensor, mask: Tensor, adjacency: Adjacency, looped: bool) -> Tensor:
+    """``weight`` [H, E] times ``mask`` [E], summing to one again, so that a mask of 0 is an edge removed."""
+    targets, weight = adjacency.targets().long(), weight * mask
+    totals = weight.new_zeros(len(weight), adjacency.num_nodes).index_add(1, targets, weight)
+    weight = weight / totals.masked_fill(totals == 0, 1)[:, targets]
+    if looped:
+        return weight
+    # Otherwise a node's only edge would weigh 1 under any mask but 0.
+    return weight * mask.new_zeros(adjacency.num_nodes).scatter_reduce(0, targets, mask, "amax")[targets]
+
+
 def check_width(name: str, width: int, heads: int) -> None:
     check_count(name, width)
     check_count("heads", heads)
@@ -183,6 +220,11 @@ def check_width(name: str, width: int, heads: int) -> None:
 
 
 def check_features(x: Tensor, in_channels: int) -> None:
+    if isinstance(x, tuple):
+        raise InputError(
+            "x is a pair of tensors, as between two node types, and MAGNA takes no bipartite graph, since it "
+            "diffuses over several hops. Join the types with HeteroData.to_homogeneous(), and pass its edge_type."
+        )
     if not isinstance(x, Tensor) or not x.is_floating_point():
         raise InputError("x is not a tensor of floats; convert it, as with torch.as_tensor(x).float().")
     if x.dim() != 2 or x.size(1) != in_channels:

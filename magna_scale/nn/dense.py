@@ -19,7 +19,8 @@ WIDE_VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_c
 def in_chunks(function: Callable[..., tuple[Tensor, ...]], *tensors: Tensor) -> tuple[Tensor, ...]:
     """``function(*tensors)``, a chunk of rows at a time: its temporaries then stay in cache, and reuse their pages."""
     first = tensors[0]
-    if not first.is_cpu or first.is_sparse_csr or first.numel() <= SMALL_INPUT or torch.compiler.is_compiling():
+    dense = first.is_cpu and first.layout == torch.strided
+    if not dense or first.numel() <= SMALL_INPUT or torch.compiler.is_compiling():
         return function(*tensors)
     results = map(function, *(tensor.split(ROWS) for tensor in tensors))
     return tuple(torch.cat(parts) for parts in zip(*results, strict=True))
@@ -28,10 +29,11 @@ def in_chunks(function: Callable[..., tuple[Tensor, ...]], *tensors: Tensor) -> 
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         """Only whole chunks become convolutions, because oneDNN compiles and keeps a kernel for each shape."""
+        x = x if x.layout == torch.strided else x.to_sparse_csr()
         if x.is_sparse_csr and x.is_cpu and x.dtype == self.weight.dtype == torch.float32 and not x.requires_grad:
             out = SparseProduct.apply(x, self.weight)
             return out if self.bias is None else out + self.bias
-        chunk = x.is_cpu and x.dtype == torch.float32 and x.shape[:-1] == (ROWS,)
+        chunk = x.is_cpu and not x.is_sparse_csr and x.dtype == torch.float32 and x.shape[:-1] == (ROWS,)
         if not (WIDE_VECTORS and chunk and self.weight.numel() > SMALL_WEIGHT):
             return super().forward(x)
         image = x.reshape(1, ROWS, 1, -1).permute(0, 3, 1, 2)

@@ -25,7 +25,10 @@ def survivors(shape: Sequence[int], p: float, device: torch.device) -> Tensor:
 
 class Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_sparse_csr:
+        if x.layout != torch.strided:
+            if not (self.training and self.p):
+                return x
+            x = x.to_sparse_csr()
             return with_values(x, self.forward(x.values()))
         if not (self.training and x.is_cpu and 0 < self.p < 1):
             return super().forward(x)

@@ -1,5 +1,7 @@
 """The checkpoint format: Lightning's dictionary with one entry of ours. See docs/formats.md."""
 
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ from magna_scale.errors import InputError
 
 KEY = "magna_scale"
 FORMAT_VERSION = 2
+COMPILED = "_orig_mod."
 
 
 class TrainingPosition(NamedTuple):
@@ -32,6 +35,10 @@ class TrainingPosition(NamedTuple):
         return max(self.epochs_begun - 1, 0)
 
 
+class DamagedCheckpoint(InputError):
+    pass
+
+
 def read_checkpoint(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"There is no checkpoint file at {path}; name one such as RUN/checkpoints/best.ckpt.")
@@ -39,9 +46,10 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         try:
             checkpoint = torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:  # torch raises a different error for each kind of damage
-            raise InputError(
-                f"{path} is truncated, or is not a checkpoint of plain values and tensors. "
-                "Copy it again, or use the run's other checkpoint."
+            other = path.with_name({"last.ckpt": "best.ckpt", "best.ckpt": "last.ckpt"}.get(path.name, path.name))
+            instead = f", or name {other} in its place" if other != path and other.exists() else ""
+            raise DamagedCheckpoint(
+                f"{path} is truncated, or is not a checkpoint of plain values and tensors. Copy it again{instead}."
             ) from error
     our_entry(checkpoint, str(path))
     return checkpoint
@@ -89,8 +97,18 @@ def state_as_encoding(state: dict[str, Any]) -> dict[str, Any]:
 
 def load_weights(network: nn.Module, checkpoint: dict[str, Any]) -> None:
     holder = nn.ModuleDict({"network": network})  # as in the LightningModule
-    check_weights(checkpoint["state_dict"], holder.state_dict())
-    holder.load_state_dict(checkpoint["state_dict"])
+    weights = named_like(checkpoint["state_dict"], holder.state_dict())
+    check_weights(weights, holder.state_dict())
+    holder.load_state_dict(weights)
+
+
+def named_like(weights: Mapping[str, Any], names: Iterable[str] = ()) -> OrderedDict[str, Any]:
+    """``weights`` under those of ``names`` that differ only in what torch.compile adds, and otherwise without that."""
+    wanted = {name.replace(COMPILED, ""): name for name in names}
+    bare = {name.replace(COMPILED, ""): each for name, each in weights.items()}
+    renamed = OrderedDict((wanted.get(name, name), each) for name, each in bare.items())
+    vars(renamed).update(getattr(weights, "__dict__", {}))  # torch keeps the modules' versions there
+    return renamed
 
 
 def check_weights(saved: dict[str, Any], expected: dict[str, Any]) -> None:

@@ -24,6 +24,8 @@ from magna_scale.sampling.sampler import Sampler
 
 log = logging.getLogger(__name__)
 
+ALWAYS_VERIFIED = 128 * 10**6  # bytes. A larger store would slow every command, so `prepare` verifies it
+
 
 class DataSettings:
     """A dataset and how to serve it. It is downloaded and converted when first needed."""
@@ -179,13 +181,14 @@ class DataSettings:
         for known, schema, store in self._stores:
             if known == layout and encoding.schema in (schema, store.schema or schema):
                 return store
-        store = open_store(self.source, self.store_dir, *layout, encoding.schema)
+        store = open_store(self.source, self.store_dir, *layout, encoding.schema, encoding.fingerprint)
         if isinstance(self.source, Path) and store.num_features and not encoding.use_features:
             raise InputError(f"{store.path} is a store with features; leave data.use_features true.")
-        self._stores.append(
-            (layout, encoding.schema, store if self.stage_dir is None else staged(store, self.stage_dir))
-        )
-        return self._stores[-1][2]
+        store = store if self.stage_dir is None else staged(store, self.stage_dir)
+        if store.num_bytes <= ALWAYS_VERIFIED:
+            store.verify()
+        self._stores.append((layout, encoding.schema, store))
+        return store
 
     def _with_agreed_scaling(self, trained: Encoding, store: Store) -> Encoding:
         """Features that the user has scaled by hand, as from ``to_data``, are not scaled again."""

@@ -30,6 +30,11 @@ def build_network(description: dict[str, Any] | None) -> nn.Module:
     return kind(**description["init_args"], **description.get("dict_kwargs", {}))
 
 
+def uncompiled(network: nn.Module) -> nn.Module:
+    """The module that torch.compile wrapped, if it did."""
+    return getattr(network, "_orig_mod", network)
+
+
 def is_ours(network: nn.Module) -> bool:
     return type(network).__module__.startswith("magna_scale.")
 

@@ -15,6 +15,8 @@ from magna_scale.runs.results import FORMAT_VERSION, REMEDY
 
 # A spreadsheet would run these as formulas. It reads a negative number as a number.
 FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)[=+\-@\t\r]")
+BLOCK_CELLS = 1 << 22
+MOST_BLOCK_ROWS = 122_880  # DuckDB's own block, of which each of its threads holds one
 
 
 def write_predictions(
@@ -26,7 +28,7 @@ def write_predictions(
     columns = list(table)
     for key, rows in results.items():
         titles = graph.task.columns() if key == "probabilities" else None
-        parts = {f"{key}_{index}": np.ascontiguousarray(column) for index, column in enumerate(rows.T)}
+        parts = {f"{key}_{index}": column for index, column in enumerate(rows.T)}
         table.update(parts)
         if not as_csv:
             columns.append(f"[{', '.join(parts)}] AS {key}")
@@ -34,8 +36,12 @@ def write_predictions(
             columns += [f"{part} AS {identifier(title)}" for part, title in zip(parts, titles or parts, strict=True)]
 
     record = json.dumps({**origin, "classes": classes, "format_version": FORMAT_VERSION}, indent=2 if as_csv else None)
-    form = "FORMAT csv, HEADER" if as_csv else "FORMAT parquet, KV_METADATA {magna_scale: $origin}"
+    block = min(max(BLOCK_CELLS // len(table), 2048), MOST_BLOCK_ROWS)
+    parquet = f"FORMAT parquet, ROW_GROUP_SIZE {block}, KV_METADATA {{magna_scale: $origin}}"
+    form = "FORMAT csv, HEADER" if as_csv else parquet
     with writing(path, REMEDY), atomic(path) as temporary, duckdb.connect() as connection:
+        if 2 * block < MOST_BLOCK_ROWS:
+            connection.execute("SET threads = 1")
         connection.register("scored", table)
         try:
             connection.execute(

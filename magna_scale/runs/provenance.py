@@ -1,6 +1,7 @@
 """Where a result came from, and what casts doubt on it."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from magna_scale.data.graph import Graph
@@ -18,6 +19,18 @@ def data_warnings(graph: Graph) -> Iterator[str]:
     yield from (note.removeprefix("Warning: ") for note in store.notes if note.startswith("Warning: "))
 
 
+def copy_warnings(dataset: str, run: Path) -> Iterator[str]:
+    """A checkpoint names its data by an absolute path, which still leads to the old place once a project is copied."""
+    named, here = Path(dataset), run.resolve()
+    for above in [here, *here.parents] if named.is_absolute() else []:
+        if named.is_relative_to(above):
+            return
+        for depth in range(1, len(named.parts)):
+            if (twin := above.joinpath(*named.parts[-depth:])).is_dir() and twin.resolve() != named:
+                yield f"the checkpoint reads {named}, where it was trained; to read {twin}, name that as the dataset"
+                return
+
+
 def checkpoint_warnings(
     checkpoint: dict[str, Any], data: DataSettings, run: RunDirectory, scoring: bool
 ) -> Iterator[str]:
@@ -28,6 +41,8 @@ def checkpoint_warnings(
     for key in SPLIT_KEYS if scoring and store.schema else ():
         if tables.get(key, now := getattr(data.tables, key)) != now:
             yield f"data.tables.{key} was {tables[key]} in training, so nodes that were trained on may be scored"
+    if saved["config"].get("data", {}).get("dataset") == data.dataset:
+        yield from copy_warnings(data.dataset, run.path)
     yield from data_warnings(data.graph)
     if run.read_status().get("finished") is False:
         yield f"the run in {run.path} has not finished"

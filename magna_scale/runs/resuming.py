@@ -1,14 +1,17 @@
 """Whether a ``fit`` may continue from a checkpoint, and on which store."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from magna_scale.data.datasets import find_store
-from magna_scale.data.readers.tables.source import TableSource
+from magna_scale.data.readers.tables.source import READER_VERSION, TableSource
+from magna_scale.data.readers.tables.text import column_key
+from magna_scale.data.schema import Schema
 from magna_scale.data.store import Store
-from magna_scale.errors import InputError
-from magna_scale.runs.checkpoint import KEY, TrainingPosition, read_checkpoint, read_encoding
+from magna_scale.errors import InputError, listing
+from magna_scale.runs.checkpoint import KEY, DamagedCheckpoint, TrainingPosition, read_checkpoint, read_encoding
 from magna_scale.runs.data_settings import DataSettings
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.settings import Settings, differences
@@ -25,20 +28,20 @@ def named_run(root_dir: str | Path | None, ckpt_path: Path | None) -> RunDirecto
     return None
 
 
-def keep_own_store(run: RunDirectory, data: DataSettings) -> None:
-    """An unfinished run on tables continues on the store that it began with, even if the files have changed since."""
-    if (
-        not isinstance(data.source, TableSource)
-        or run.read_status().get("finished") is not False
-        or not run.last.exists()
-    ):
+def keep_own_store(run: RunDirectory, given: Path | None, data: DataSettings) -> None:
+    """A run on tables continues on the store that it began with, even if the files have changed since.
+
+    A finished run does so only if an earlier reader made that store, as today's may read the same files otherwise.
+    """
+    if not isinstance(data.source, TableSource) or not (status := run.read_status()):
         return
-    last = read_checkpoint(run.last)
-    saved = last[KEY]
-    same_folder = last["global_step"] and saved["config"]["data"]["dataset"] == data.dataset
-    if same_folder and (
-        path := find_store(data.store_dir, data.source.name, saved["fingerprint"], read_encoding(last).schema)
-    ):
+    if (checkpoint := _latest(run, given)[1]) is None or not checkpoint["global_step"]:
+        return
+    saved = checkpoint[KEY]
+    if saved["config"]["data"]["dataset"] != data.dataset:
+        return
+    path = find_store(data.store_dir, data.source.name, saved["fingerprint"], read_encoding(checkpoint).schema)
+    if path and (not status["finished"] or Store(path).reader_version < READER_VERSION):
         log.info("The run keeps its store, %s, whatever the tables now hold.", path)
         data.source = path
 
@@ -47,12 +50,11 @@ def starting_point(
     run: RunDirectory, given: Path | None, settings: Settings, store: Store, saves: bool
 ) -> tuple[Path | None, int]:
     """The checkpoint to load, and how many steps of the metrics to keep. Hold the run's lock."""
-    run.read_status()
-    start = given
-    if not run.last.exists():
+    start, (own, latest) = given, _latest(run, given)
+    if latest is None:
         run.check_nothing_to_lose()
-    elif read_checkpoint(run.last)["global_step"] > 0:
-        start = run.last
+    elif latest["global_step"] > 0:
+        start = own
         if not saves:
             raise InputError(
                 f"{run.path} holds a run, which trainer.fast_dev_run or trainer.enable_checkpointing false "
@@ -61,18 +63,58 @@ def starting_point(
     if start is None:
         return None, 0
     checkpoint = read_checkpoint(start)
-    _check_same_experiment(start, checkpoint[KEY], settings, store)
+    _check_same_experiment(start, checkpoint, settings, store)
     place, limit = TrainingPosition(**checkpoint[KEY]["place"]), settings["trainer"]["max_epochs"]
-    if limit is not None and 0 <= limit < place.epochs_begun + (start != run.last and not place.position):
+    if limit is not None and 0 <= limit < place.epochs_begun + (start != own and not place.position):
         raise InputError(f"{start} is already at or past trainer.max_epochs {limit}; raise that to train on.")
     log.info("Continuing from %s: epoch %d, batch %d.", start, place.epoch, place.position)
     return start, checkpoint["global_step"] - place.validating
 
 
-def _check_same_experiment(path: Path, saved: dict[str, Any], settings: Settings, store: Store) -> None:
+def _latest(run: RunDirectory, given: Path | None) -> tuple[Path, dict[str, Any] | None]:
+    """The run's last.ckpt, or its best.ckpt where that is lost."""
+    chose_best = given is not None and given.resolve() == run.best.resolve()
+    has_best = bool(run.read_status()) and run.best.exists()
+    if run.last.exists():
+        try:
+            return run.last, read_checkpoint(run.last)
+        except DamagedCheckpoint as error:
+            if not chose_best:
+                remedy = f"Delete it, and the same command continues from {run.best}"
+                raise InputError(
+                    f"{run.last} is truncated or damaged. "
+                    f"{remedy if has_best else 'Start afresh in another trainer.default_root_dir'}."
+                ) from error
+    if has_best and (given is None or chose_best):
+        return run.best, read_checkpoint(run.best)
+    return run.last, None
+
+
+def _renamed(before: Schema | None, after: Schema | None) -> Iterator[str]:
+    """A fingerprint covers the numbers, and not what they stand for."""
+    if before is None or after is None:
+        return
+    for (what, old), new in zip(_names(before).items(), _names(after).values(), strict=True):
+        gone, come = (listing(sorted({*one} - {*other}), 5) for one, other in [(old, new), (new, old)])
+        changes = [f"lost {gone}"] * bool(gone) + [f"gained {come}"] * bool(come)
+        if old != new:
+            yield f"the {what} have {' and '.join(changes) or 'changed their order'}"
+
+
+def _names(schema: Schema) -> dict[str, list[str]]:
+    return {
+        "classes": list(map(str, schema["classes"])),
+        "relations": schema["relations"] or [],
+        "features": [column_key(feature["name"]) for feature in schema["features"]],
+        "categories": [name for feature in schema["features"] for name in feature["categories"]],
+    }
+
+
+def _check_same_experiment(path: Path, checkpoint: dict[str, Any], settings: Settings, store: Store) -> None:
+    saved = checkpoint[KEY]
     if "place" not in saved:
         raise InputError(f"{path} was not written by `magna-scale fit`; continue it with the Trainer that wrote it.")
-    changes = differences(saved["config"], settings)
+    changes = [*_renamed(read_encoding(checkpoint).schema, store.schema), *differences(saved["config"], settings)]
     if saved["fingerprint"] != store.fingerprint:
         changes.insert(
             0,

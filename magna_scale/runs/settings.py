@@ -54,7 +54,7 @@ SETTINGS: dict[str, Setting] = {
     **_added("data.tables", source_column="source", target_column="target", type_column="type"),
     **_added("data.tables", ignore_columns=[], category_columns=[], unlabelled=None, fill_gaps=None),
     **_added("data.tables", decimal_comma=False, duplicate_ids=None, unknown_nodes=None, directed=True),
-    **_added("data.tables", split_seed=0, valid_share=0.2, test_share=0.2),
+    **_added("data.tables", split_seed=0, valid_share=0.2, test_share=0.2, decimal_point=False),
     "model.network": _FIXED,
     **_rows(_FIXED, "model.network", "in_channels hidden_channels num_layers out_channels num_relations"),
     **_rows(_FIXED, "model.network", "dropout input_dropout edge_dropout layer_norm feed_forward expansion"),

@@ -61,12 +61,14 @@ class BatchLoader:
         device: torch.device | None = None,
         hidden_share: float | None = None,
         num_epochs: float = 0,
+        shuffle: bool = True,
     ) -> None:
         sampler.prepare(graph.store)
         self.graph, self.method, self.targets = graph, sampler, targets
         self.seed, self.num_workers, self.rank, self.world_size = seed, num_workers, rank, world_size
         self.hidden_share = hidden_share  # of the targets' input labels
         self.num_batches, self.num_epochs = sampler.num_batches(targets), num_epochs
+        self.shuffle = shuffle  # if not, every epoch has the first one's batches
         self.builder = BatchBuilder(graph, device)
         self.epoch = 0
         self.position = 0  # how many of the epoch's batches all ranks have been handed
@@ -149,7 +151,8 @@ class BatchLoader:
         (epoch, position), plans = key, self._ahead.plans
         with self._ahead.lock:
             if (subgraph_at := plans.get(epoch)) is None:
-                subgraph_at = plans[epoch] = self.method.epoch(self.graph.store, self.targets, (self.seed, epoch))
+                seed = self.seed, epoch if self.shuffle else 0
+                subgraph_at = plans[epoch] = self.method.epoch(self.graph.store, self.targets, seed)
         subgraph = subgraph_at(position % self.num_batches)
         if position >= self.num_batches:
             subgraph = subgraph._replace(num_targets=0, cut=0)

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -11,14 +11,14 @@ import torch
 import torch.distributed as dist
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
 
 from magna_scale.data.encoding import CHOICES, Encoding
 from magna_scale.errors import InputError, check_choice, check_fraction
 from magna_scale.inference.evaluation import Outputs, Request, at_least_float32, evaluate
 from magna_scale.inference.exact import is_plain_magna
+from magna_scale.native.jit import opaque
 from magna_scale.runs import checkpoint as checkpoints
-from magna_scale.runs.networks import build_network, is_ours
+from magna_scale.runs.networks import build_network, is_ours, uncompiled
 from magna_scale.runs.ranks import Ranks
 from magna_scale.sampling.loader import BatchLoader
 from magna_scale.tasks.multiclass import ClassWeights, Multiclass, check_class_weights
@@ -27,9 +27,10 @@ from magna_scale.tasks.task import Scores, Tally, Task
 from magna_scale.training.checks import check_batch, check_loaders, check_logits, check_validation
 from magna_scale.training.datamodule import GraphDataModule
 from magna_scale.training.epoch_loss import EpochLoss, all_reduce_sum
+from magna_scale.training.lightning_internals import is_handing_back
 from magna_scale.training.loaders import ExactBatch
 from magna_scale.training.released_pickles import upgraded
-from magna_scale.training.schedule import WarmupCosineLR, run_length, spans_the_run
+from magna_scale.training.scheduler_steps import scheduler_config, step_after_validation
 
 DEFAULT_LR = 0.01
 
@@ -109,6 +110,9 @@ class NodeClassifier(LightningModule):
         return loss
 
     def on_fit_start(self) -> None:
+        self._step_loss = self._weights = None
+        if self.trainer.ckpt_path is None:  # it may be that of another Trainer's epoch
+            self._epoch_loss = EpochLoss()
         if (data := self._data()) is None:
             if self.class_weights is not None:
                 raise InputError("class_weights takes the classes from a GraphDataModule; train with one.")
@@ -120,7 +124,7 @@ class NodeClassifier(LightningModule):
             weights = graph.task.loss_weights(self.class_weights, graph.store.labels[data.split("train")])
             self._weights = weights.to(self.device, torch.float64 if self.dtype == torch.float64 else torch.float32)
         if self.trainer.limit_val_batches:
-            check_validation(self.network, data, self.monitor, self.trainer.world_size)
+            check_validation(uncompiled(self.network), data, self.monitor, self.trainer.world_size)
 
     def on_train_start(self) -> None:
         if self._encoding is None and isinstance(loader := self.trainer.train_dataloader, BatchLoader):
@@ -159,6 +163,9 @@ class NodeClassifier(LightningModule):
     def on_validation_epoch_end(self) -> None:
         self._report("val")
 
+    def on_validation_end(self) -> None:
+        step_after_validation(self.trainer)
+
     def on_test_epoch_end(self) -> None:
         self._report("test")
 
@@ -166,16 +173,7 @@ class NodeClassifier(LightningModule):
         optimizer = self.make_optimizer(self.parameters())
         if self.make_scheduler is None:
             return optimizer
-        length = {}
-        if spans_the_run(self.make_scheduler):
-            length["total_steps"] = run_length(self.trainer.estimated_stepping_batches)
-        scheduler = self.make_scheduler(optimizer, **length)
-        each_step = bool(length) or isinstance(scheduler, WarmupCosineLR | OneCycleLR | CyclicLR)
-        config = {"scheduler": scheduler, "interval": "step" if each_step else "epoch"}
-        if isinstance(scheduler, ReduceLROnPlateau):
-            same_way = scheduler.mode == METRICS[self.monitor].mode
-            config["monitor"] = getattr(scheduler, "monitor", f"val_{self.monitor}" if same_way else "val_loss")
-            config["frequency"] = self.trainer.check_val_every_n_epoch or 1
+        config = scheduler_config(self.make_scheduler, optimizer, self.trainer, self.monitor)
         return {"optimizer": optimizer, "lr_scheduler": config}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -184,10 +182,11 @@ class NodeClassifier(LightningModule):
         entry["epoch_loss"] = [self._epoch_loss.epoch, *self._epoch_loss.totals(self.trainer)]
         config = entry.setdefault("config", {})
         entry["encoding"] = None if self._encoding is None else self._encoding.as_dict()
-        if is_ours(self.network) and hasattr(self.network, "init_args"):
+        checkpoint["state_dict"] = checkpoints.named_like(checkpoint["state_dict"])
+        if is_ours(network := uncompiled(self.network)) and hasattr(network, "init_args"):
             options = checkpoints.plain({name: getattr(self, name) for name in model_options()})
-            network = checkpoints.describe(self.network, self.network.init_args)  # type: ignore[arg-type]
-            config.setdefault("model", {"network": network, **options})
+            described = checkpoints.describe(network, network.init_args)  # type: ignore[arg-type]
+            config.setdefault("model", {"network": described, **options})
         if (data := self._data()) is not None:
             choices = {name: getattr(self._encoding or data.graph.encoding, name) for name in CHOICES}
             config.setdefault("data", data.settings() | choices)
@@ -199,6 +198,7 @@ class NodeClassifier(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._epoch_loss = EpochLoss(*checkpoints.our_entry(checkpoint)["epoch_loss"])
         self._encoding = checkpoints.read_encoding(checkpoint)
+        checkpoint["state_dict"] = checkpoints.named_like(checkpoint["state_dict"], self.state_dict())
         if self.strict_loading:
             checkpoints.check_weights(checkpoint["state_dict"], self.state_dict())
 
@@ -212,6 +212,19 @@ class NodeClassifier(LightningModule):
             kwargs = {**changed, **kwargs, "network": build_network(saved.get("network"))}
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """Of all that spawned ranks have learnt, Lightning hands only this to their parent."""
+        weights = super().state_dict(*args, **kwargs)
+        if self._encoding is not None and is_handing_back(self) and hasattr(weights, "_metadata"):
+            weights._metadata[checkpoints.KEY] = self._encoding.as_dict()
+        return weights
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Weights fit whether or not they, or this network, went through torch.compile."""
+        if (encoding := getattr(state_dict, "_metadata", {}).get(checkpoints.KEY)) is not None:
+            self._encoding = Encoding(**encoding)
+        return super().load_state_dict(checkpoints.named_like(state_dict, self.state_dict()), *args, **kwargs)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(upgraded(state))
 
@@ -219,6 +232,7 @@ class NodeClassifier(LightningModule):
         data = getattr(self.trainer, "datamodule", None)
         return data if isinstance(data, GraphDataModule) else None
 
+    @opaque
     def _known_task(self) -> Task | None:
         """None where the training graph is not known. Each of the network's outputs then counts."""
         if self._encoding is None or not self._encoding.task.width:
@@ -257,6 +271,7 @@ class NodeClassifier(LightningModule):
         rows = batch.batch_size
         return Outputs(batch.n_id[:rows], self._logits(batch, rows)[:, : self._num_outputs()]), batch.y[:rows]
 
+    @opaque
     def _exact_outputs(self, request: Request) -> Outputs:
         """Between its pieces of work, all ranks call their callbacks' ``on_exact_evaluation_step``."""
         trainer: Any = self.trainer
@@ -267,7 +282,7 @@ class NodeClassifier(LightningModule):
                     callback.on_exact_evaluation_step(trainer, self)
 
         ranks = Ranks(trainer.global_rank, trainer.world_size)
-        return evaluate(self.network, request, ranks, poll=poll, width=self._num_outputs())
+        return evaluate(uncompiled(self.network), request, ranks, poll=poll, width=self._num_outputs())
 
     def _report(self, stage: str) -> None:
         tallies, self._tallies = [joined(self._tallies)], []

@@ -71,6 +71,7 @@ class GraphDataModule(DataSettings, LightningDataModule):
         options = self._loader_options()
         if self.trainer is not None:
             options["num_epochs"] = math.inf if self.trainer.max_epochs in (None, -1) else self.trainer.max_epochs
+            options["shuffle"] = not self.trainer.overfit_batches  # type: ignore[attr-defined]
         if self._gpu is not None and 8 * EDGE_BYTES * len(self.graph.store.col) < self._free_gpu_bytes():
             self.graph.keep_edges()  # from one validation to the next
         return BatchLoader(self.graph, self.sampler, train, seed=self.seed, hidden_share=share, **options)
@@ -107,8 +108,10 @@ class GraphDataModule(DataSettings, LightningDataModule):
         return self.evaluation == "exact" and not whole
 
     def state_dict(self) -> dict[str, Any]:
-        scaling = None if self.graph.scaling is None else torch.from_numpy(self.graph.scaling)
-        return {"seed": self.seed, "scaling": scaling, "schema": self.graph.store.schema}
+        store, rows = self.graph.store, self.graph.encoding.scaling
+        dtype = torch.float64 if store.feature_offset.any() else torch.float32
+        scaling = None if rows is None else torch.tensor(rows, dtype=dtype)
+        return {"seed": self.seed, "scaling": scaling, "schema": store.schema}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.seed, self.trained_encoding = state_dict["seed"], Encoding(**state_as_encoding(state_dict))

@@ -5,6 +5,7 @@ from typing import SupportsFloat
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+from magna_scale.data.extremes import extreme_feature
 from magna_scale.errors import InputError
 from magna_scale.training.classifier import NodeClassifier
 
@@ -21,6 +22,7 @@ class StopIfDiverged(Callback):
     def _check(trainer: Trainer, value: SupportsFloat) -> None:
         if not math.isfinite(value):
             raise InputError(
-                f"Training diverged: by step {trainer.global_step} the network gives NaN or infinity. Start a new "
+                extreme_feature(trainer.datamodule.graph)  # type: ignore[attr-defined]
+                or f"Training diverged: by step {trainer.global_step} the network gives NaN or infinity. Start a new "
                 "run with a lower optimizer.lr, a trainer.gradient_clip_val, or a wider trainer.precision."
             )

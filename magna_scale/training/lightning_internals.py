@@ -1,8 +1,9 @@
 """Every use of a part of Lightning that is not public. It is why pyproject.toml admits one minor version of it."""
 
+import multiprocessing
 from typing import Any
 
-from pytorch_lightning import Trainer
+from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.loops.evaluation_loop import RestartStage
 
 
@@ -17,6 +18,14 @@ def load_only_named_checkpoints(trainer: Trainer) -> None:
     """Under SLURM, Lightning would load any hpc_ckpt_* in the run directory when given no checkpoint."""
     connector: Any = trainer._checkpoint_connector
     connector._select_ckpt_path = lambda _, path, **__: path
+
+
+def is_handing_back(module: LightningModule) -> bool:
+    """Whether this is a spawned rank whose ``fit`` has ended, and whose weights now go to the parent."""
+    trainer = module._trainer
+    if trainer is None or not trainer.state.finished or multiprocessing.parent_process() is None:
+        return False
+    return hasattr(trainer.strategy.launcher, "get_extra_results")
 
 
 def set_run_progress(trainer: Trainer, epochs: int, steps: int) -> None:

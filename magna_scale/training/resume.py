@@ -42,7 +42,8 @@ class Resume(Callback):
         per_epoch = int(trainer.num_training_batches)
         # With fewer ranks than before, the place can lie past limit_train_batches.
         done = min(len(loader) - loader.steps_from(place.position), per_epoch - (not place.validating))
-        if spans_the_run(module.make_scheduler):  # type: ignore[arg-type]
+        # StochasticWeightAveraging removes the schedule once it has begun.
+        if spans_the_run(module.make_scheduler) and trainer.lr_scheduler_configs:  # type: ignore[arg-type]
             skip_to(trainer.lr_scheduler_configs[0].scheduler, _step_in_schedule(trainer, place.epoch, done))
         set_epoch_progress(trainer, place.epoch, done, place.validating)
 

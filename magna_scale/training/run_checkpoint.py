@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from magna_scale.runs.checkpoint import KEY, TrainingPosition
@@ -15,6 +16,7 @@ from magna_scale.runs.signals import STOP_SIGNALS, Interrupted, StopRequests
 from magna_scale.sampling.loader import BatchLoader
 from magna_scale.tasks.scores import METRICS
 from magna_scale.training.classifier import NodeClassifier
+from magna_scale.training.stock_callbacks import adopt_average, swaps_weights
 
 # An epoch of one step, or any on a GPU, can take less time than a save. Those are saved at most this often.
 SHORT_EPOCH_SECONDS = 10
@@ -45,6 +47,7 @@ class RunCheckpoint(Callback):
         self.place = TrainingPosition(0, 0, False)
         self._saved_at = time.monotonic()
         self._first_step = True
+        self._trained: list[torch.Tensor] = []
         self._accumulating = False  # gradients are not saved, so a step must not be half accumulated
 
     @property
@@ -96,7 +99,7 @@ class RunCheckpoint(Callback):
             self.place = self._loader_place(trainer, validating=True)
 
     def on_validation_batch_start(self, trainer: Trainer, *_: Any) -> None:
-        if not trainer.sanity_checking:
+        if not trainer.sanity_checking and not swaps_weights(trainer):
             self._checkpoint(trainer)
 
     def on_exact_evaluation_step(self, trainer: Trainer, module: LightningModule) -> None:
@@ -115,7 +118,18 @@ class RunCheckpoint(Callback):
         # Lightning counts an epoch as done even if max_steps or max_time cut it short.
         cut_short = self.place._replace(validating=False)
         self.place = TrainingPosition(trainer.current_epoch, 0, False) if trainer.is_last_batch else cut_short
-        self.save(trainer, self.run.last)
+        self._trained = [parameter.detach().clone() for parameter in module.parameters()]
+        if swaps_weights(trainer):
+            self.save(trainer, self.run.last)
+
+    def after_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """For after all other callbacks. Weights that one has replaced, as by an average, are validated anew."""
+        trained, self._trained = self._trained, []
+        if not swaps_weights(trainer):
+            adopt_average(trainer, module)
+            if not all(map(torch.equal, trained, module.parameters())):
+                self.validated_step = 0
+            self.save(trainer, self.run.last)
 
     def _checkpoint(self, trainer: Trainer, seconds: float = math.inf) -> None:
         """Save if the latest save is ``seconds`` old, or ``checkpoint_minutes``, or if the run must stop."""

@@ -123,7 +123,7 @@ def test_collecting_refuses_each_run_that_does_not_belong(calls, capsys, tmp_pat
         "missing or damaged": lambda: Path("out/seed-1/test.json").write_text("{"),
         "holds a sampled score": lambda: run(f"{test} --data.evaluation sampled"),
         "model.network.hops was 2 and is now 1": lambda: run(f"{test} --model.network.hops 1"),
-        "from other data": lambda: run(f"{test} --data.root other"),
+        "from other data": lambda: run(f"{test} --data.root other --out out/seed-1"),
         "differ in their correct_and_smooth": lambda: run(f"{test} --correct_and_smooth.enabled"),
         "is not of best.ckpt": lambda: edit("out/seed-1/test.json", step=1),
         "trainer.max_epochs is 1 against 2": lambda: retrain("--trainer.max_epochs 1"),

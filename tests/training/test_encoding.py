@@ -66,8 +66,8 @@ def test_classes_and_scaling_are_those_of_training(labels, route):
     torch.testing.assert_close(
         torch.tensor(magna_scale.load("own.ckpt").predict(graph(labels)).probabilities), expected
     )
-    run(f"predict {QUIET} --ckpt_path own.ckpt --data.dataset {data.dataset}")
-    torch.testing.assert_close(torch.tensor([row[2] for row in predictions("predictions.parquet")]), expected)
+    run(f"predict {QUIET} --ckpt_path own.ckpt --data.dataset {data.dataset} --out own.parquet")
+    torch.testing.assert_close(torch.tensor([row[2] for row in predictions("own.parquet")]), expected)
 
 
 @pytest.mark.parametrize("evaluation", ["exact", "sampled"])

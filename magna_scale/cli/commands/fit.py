@@ -1,5 +1,6 @@
 """``magna-scale fit``: claim a run directory, start or continue its run, and mark how it ended."""
 
+import json
 import logging
 import signal
 from pathlib import Path
@@ -16,7 +17,7 @@ from magna_scale.native.memory import keep_freed_pages
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.lock import RunLock
 from magna_scale.runs.resuming import keep_own_store, named_run, starting_point
-from magna_scale.runs.settings import Settings
+from magna_scale.runs.settings import Settings, flat_settings, is_hyperparameter
 from magna_scale.runs.signals import STOP_SIGNALS, Interrupted, StopRequests
 from magna_scale.tasks.scores import METRICS
 from magna_scale.training.allocation import hardware, requeue
@@ -27,19 +28,23 @@ from magna_scale.training.launch import launch_ranks
 from magna_scale.training.metrics_file import MetricsFile
 from magna_scale.training.resume import ResumableEarlyStopping, Resume
 from magna_scale.training.run_checkpoint import RunCheckpoint
+from magna_scale.training.stock_callbacks import check_callbacks
 from magna_scale.training.trainer import RunTrainer
 
 log = logging.getLogger(__name__)
+
+LATE_REFUSALS = "val_check_interval", "Early stopping conditioned on"  # which Lightning raises as plain errors
 
 
 def fit(config: TrainerConfig, requests: StopRequests) -> None:
     trainer, data = config.build_trainer(), config.data
     named = named_run(config.config.trainer.default_root_dir, config.ckpt_path)
     if source_run := named or (config.ckpt_path and RunDirectory.holding(config.ckpt_path)):
-        keep_own_store(source_run, data)
+        keep_own_store(source_run, config.ckpt_path, data)
     data.prepare_data()  # before the ranks connect: converting may take longer than they wait for each other
     keep_freed_pages()
     model, settings = NodeClassifier(config.build_network(), **config.model_arguments()), config.checkpoint_settings()
+    check_callbacks(trainer, model, data.num_classes)
     ranks = launch_ranks(trainer)
     fingerprint = data.graph.store.fingerprint
     if ranks.all_reduce_max(ranks.run_on_rank_zero(lambda: fingerprint) != fingerprint)[0]:
@@ -49,8 +54,12 @@ def fit(config: TrainerConfig, requests: StopRequests) -> None:
     minutes, enabled = config.config.checkpoint_minutes, config.saves_checkpoints
     saving = RunCheckpoint(run, ranks, requests, settings, minutes=minutes, enabled=enabled, check_owner=lock.check)
     # The directory changes only once training does start, so a refused command leaves a finished run as it was.
-    begin = LambdaCallback(on_train_start=lambda *_: ranks.run_on_rank_zero(lambda: _mark_begun(config, run)))
+    begin = LambdaCallback(
+        on_fit_start=lambda *_: _log_settings(trainer, settings),
+        on_train_start=lambda *_: ranks.run_on_rank_zero(lambda: _mark_begun(config, run)),
+    )
     _equip(trainer, config, run, [Resume(), StopIfDiverged(), begin, saving, reporter], metrics)
+    trainer.callbacks.append(LambdaCallback(on_train_end=saving.after_train_end))  # type: ignore[attr-defined]
 
     ranks.run_on_rank_zero(lock.acquire)
     try:
@@ -61,8 +70,8 @@ def fit(config: TrainerConfig, requests: StopRequests) -> None:
             _validate_final_weights(trainer, model, config, metrics, saving)
         ranks.run_on_rank_zero(lambda: _mark_finished(trainer, config, run, saving))
         reporter.conclude(trainer, saving.place.epochs_begun, saving.best)
-    except (MisconfigurationException, ValueError) as error:
-        if isinstance(error, ValueError) and "val_check_interval" not in str(error):
+    except (MisconfigurationException, ValueError, RuntimeError) as error:
+        if not isinstance(error, MisconfigurationException) and not any(text in str(error) for text in LATE_REFUSALS):
             raise
         raise InputError(f"The trainer's settings are refused: {error}") from error
     except Interrupted as stop:
@@ -114,6 +123,12 @@ def _mark_begun(config: TrainerConfig, run: RunDirectory) -> None:
     recorded = config.settings()
     recorded["trainer"]["default_root_dir"] = None  # so that the file also serves as a new run's config
     write_text(run.config, yaml.safe_dump(recorded, sort_keys=False))
+
+
+def _log_settings(trainer: Trainer, settings: Settings) -> None:
+    """Before training starts, when Lightning has TensorBoard's logger write hparams.yaml once and for all."""
+    for logger in trainer.loggers if trainer.enable_autolog_hparams else []:
+        logger.log_hyperparams({key: json.loads(value) for key, value in flat_settings(settings, is_hyperparameter)})
 
 
 def _mark_finished(trainer: Trainer, config: TrainerConfig, run: RunDirectory, saving: RunCheckpoint) -> None:

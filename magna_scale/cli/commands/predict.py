@@ -26,7 +26,8 @@ def predict(config: Config) -> None:
 
     def write() -> None:
         graph, nodes = scoring.graph, torch.cat([each.nodes for each in outputs]).sort().values
-        found = Predictions._of(outputs, graph.task, graph.store.ids()[nodes.numpy()])
+        found = Predictions._of(outputs, graph, graph.store.ids()[nodes.numpy()])
+        outputs.clear()
         answers = {"node_id": found.ids, "prediction": found.predictions}
         results = {"probabilities": found.probabilities} | (
             {} if found.embeddings is None else {"embedding": found.embeddings}

@@ -18,5 +18,6 @@ def prepare(config: Config) -> None:
             data.dataset,
         )
         return
-    data.sampler.prepare(store := data.graph.store)
-    log.info("\n".join([store.summary(), *store.notes, f"Store: {store.path}"]))
+    (store := data.graph.store).verify()
+    data.sampler.prepare(store)
+    log.info("\n".join([store.summary(), *store.notes, "Every byte of the store is verified.", f"Store: {store.path}"]))

@@ -63,7 +63,7 @@ class OGBSource:
     def signature(self) -> list[object]:
         return [*file_signature(list(self.files.values())), self.marker.exists()]
 
-    def read(self) -> RawGraph:
+    def read(self, scratch: Path) -> RawGraph:
         num_nodes, num_edges = (self._table(part, 1, 1).item() for part in ("num_nodes", "num_edges"))
         featured = "features" in self.files
         return RawGraph(

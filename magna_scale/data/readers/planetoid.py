@@ -35,7 +35,7 @@ class PlanetoidSource:
     def signature(self) -> list[object]:
         return file_signature(list(self.files.values()))
 
-    def read(self) -> RawGraph:
+    def read(self, scratch: Path) -> RawGraph:
         from torch_geometric.io.planetoid import read_file, read_planetoid_data
 
         parts = {}

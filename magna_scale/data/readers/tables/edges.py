@@ -3,8 +3,10 @@
 import numpy as np
 
 from magna_scale.data.readers.tables.options import Tables
-from magna_scale.data.readers.tables.table import POINT_ZERO, Table
+from magna_scale.data.readers.tables.table import POINT_ZERO, ROUNDED_REMEDY, Table
 from magna_scale.errors import InputError, listing
+
+EXPONENT = r"-?[0-9]([.,][0-9]+)?[eE][+][0-9]+"
 
 
 class Edges:
@@ -19,10 +21,12 @@ class Edges:
         ids = [
             name for (name,) in table.rows("SELECT id FROM nodes WHERE regexp_full_match(id, $1) LIMIT 1", POINT_ZERO)
         ]
-        columns = {end: (key, table.text(key, ids)) for end, key in self.ends.items()}
+        columns = {end: (key, table.ids(key, ids)) for end, key in self.ends.items()}
         if self.type:
             columns["type"] = self.type, table.name(self.type, relations or ())
         self.query = table.select(columns)
+        if options.unknown_nodes is not None:
+            self._refuse_shortened()
 
     def relations(self) -> list[str] | None:
         if self.type is None:
@@ -70,7 +74,15 @@ class Edges:
         self._describe(edges.shape[1], relations)
         return edges.T, types
 
+    def _refuse_shortened(self) -> None:
+        """Spreadsheets and pandas write a long id as 1.23457E+11, which names no node to drop or to add."""
+        for end, key in self.ends.items():
+            query = f"SELECT {end} AS id FROM ({self.query}) WHERE regexp_full_match({end}, $1)"
+            for (name,) in self.table.rows(f"FROM ({query}) ANTI JOIN nodes USING (id) LIMIT 1", EXPONENT):
+                raise self.table.refusal(key, f"holds {name}, a long id that was rounded as a float", ROUNDED_REMEDY)
+
     def _unknown(self, end: str, known: np.ndarray) -> InputError:
+        self._refuse_shortened()
         ((name,),) = self.table.rows(f"SELECT {end} FROM ({self.query}) AS e ANTI JOIN nodes ON e.{end} = id LIMIT 1")
         problem = "is empty in a row" if name is None else f"names {name!r}, which the nodes table lacks"
         query = "SELECT id FROM nodes WHERE lower(nfc_normalize(id)) = lower(nfc_normalize($1::VARCHAR)) LIMIT 1"

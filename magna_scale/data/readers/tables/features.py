@@ -1,57 +1,48 @@
 """The nodes' features as one float32 matrix. Until it is checked, NaN marks a gap and infinity a bad value."""
 
 import re
-from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 
-from magna_scale.data.readers.tables.files import column_key
-from magna_scale.data.readers.tables.nodes import LIKE_NO_LABEL, Nodes
-from magna_scale.data.readers.tables.table import NUMBER, as_text
+from magna_scale.data.offsets import subtract_offsets
+from magna_scale.data.readers.tables.doubts import HUGE, feature_doubts
+from magna_scale.data.readers.tables.files import FEATURE_FILE, feature_file, numbered_in_sequence
+from magna_scale.data.readers.tables.nodes import Nodes
+from magna_scale.data.readers.tables.numbers import GROUPED, NUMBER_TYPE, SETTLE, Numbers, as_number, is_gap
+from magna_scale.data.readers.tables.table import as_text
+from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.schema import Feature
-from magna_scale.data.sql import literal
 from magna_scale.errors import InputError, listing
-
-FILE = "features.npy"
-GAPS = ", ".join(map(literal, sorted({"", "none", *LIKE_NO_LABEL})))
-COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
-BOOKKEEPING = re.compile(r"index|level 0|(train|val|valid|validation|test) mask")
-THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 class Features:
     def __init__(self, nodes: Nodes, folder: Path) -> None:
-        self.nodes, self.table, self.options, self.file = nodes, nodes.table, nodes.options, folder / FILE
-        self.comma = self.options.decimal_comma
+        self.nodes, self.table, self.options = nodes, nodes.table, nodes.options
+        self.file, self.numbers = feature_file(folder) or folder / FEATURE_FILE, Numbers(nodes.table, nodes.options)
+        self.offsets: np.ndarray | None = None  # which ``read`` has subtracted
 
     def find(self) -> list[Feature]:
         """Every column that has no other role, in the table's order, and then the file."""
         table, options = self.table, self.options
         categories = {table.require(name, "category_columns") for name in options.category_columns}
         taken = {table.require(name, "ignore_columns") for name in options.ignore_columns} | self._roles()
-        keys = [key for key in table.names if key not in taken]
-        top = table.select({f"f{index}": (key, as_text) for index, key in enumerate([self.nodes.id, *keys])})
-        sample, found = table.rows(f"SELECT any_value(COLUMNS(*)) FROM (FROM ({top}) LIMIT 1000)")[0][1:], []
-        for key, value in zip(keys, sample, strict=True):
+        keys, found = [key for key in table.names if key not in taken], []
+        lists = self._list_columns([key for key in keys if key not in categories])
+        for key in keys:
             feature = Feature(name=table.names[key], kind="number", width=1, categories=[])
             if key in categories:
                 query = table.select({"name": (key, table.name(key, mixed=True))})
                 names = table.distinct(query, key, "List it in data.tables.ignore_columns")
                 feature.update({"kind": "category", "width": len(names), "categories": names})
-            elif table.types[key].endswith("]") or (value or "").startswith("["):
+            elif key in lists:
                 query = f"SELECT len(items) FROM ({table.select({'items': (key, _as_list)})}) WHERE len(items) LIMIT 1"
                 for (width,) in table.rows(query):
                     feature.update({"kind": "list", "width": width})
-            if BOOKKEEPING.fullmatch(key):
-                self.nodes.notes.append(
-                    f"Warning: column {feature['name']!r} counts as a feature; if it is none, list it in "
-                    "data.tables.ignore_columns"
-                )
             found.append(feature)
         if self.file.exists():
-            found.append(Feature(name=FILE, kind="file", width=self._load().shape[1], categories=[]))
+            found.append(Feature(name=FEATURE_FILE, kind="file", width=self._load().shape[1], categories=[]))
         return found
 
     def read(self, features: list[Feature], added: int) -> np.ndarray:
@@ -60,52 +51,88 @@ class Features:
         for feature in features:
             if feature["kind"] != "file" and column_key(feature["name"]) not in table.names:
                 raise InputError(f"{table.path} has no column {feature['name']!r}, which the checkpoint needs; add it.")
-        starts = list(accumulate((feature["width"] for feature in features), initial=0))
+        starts = np.array([*accumulate((feature["width"] for feature in features), initial=0)])
         matrix = np.zeros((listed + added, starts[-1]), np.float32)
         blocks = [(feature, matrix[:, starts[i] : starts[i + 1]]) for i, feature in enumerate(features)]
-        self._numbers([(feature, block[:listed]) for feature, block in blocks if feature["kind"] == "number"])
+        plain = [index for index, feature in enumerate(features) if feature["kind"] == "number"]
+        self.numbers.read([column_key(features[index]["name"]) for index in plain], matrix[:listed], starts[plain])
         for feature, block in blocks:
             if fill := {"list": self._list, "category": self._category, "file": self._file}.get(feature["kind"]):
                 fill(feature, block[:listed])
             block[listed:] = 0 if feature["kind"] == "category" else np.nan
-        if not np.isfinite(matrix.sum(dtype=np.float64)):
+        if not -HUGE < matrix.min(initial=0) <= matrix.max(initial=0) < HUGE:
             for feature, block in blocks:
                 self._check(feature, block)
+        self.offsets = subtract_offsets(matrix[:listed], lambda columns: self._exact(features, starts, columns))
         self._describe(features)
+        self._warn(blocks, starts)
         kept = self.nodes.rows
         return matrix if len(kept) == listed else matrix[np.concatenate([kept, np.arange(listed, listed + added)])]
 
-    def _numbers(self, blocks: list[tuple[Feature, np.ndarray]]) -> None:
-        if not blocks:
-            return
-        number = partial(_as_number, comma=self.comma)
-        query = self.table.select({f"f{i}": (column_key(each["name"]), number) for i, (each, _) in enumerate(blocks)})
-        arrays, doubtful = self.table.arrays(query), []
-        for index, (feature, block) in enumerate(blocks):
-            block[:, 0] = values = arrays.pop(f"f{index}")
-            if np.isinf(values).any():
-                doubtful.append((feature, np.isinf(values).nonzero()[0][:1000]))
-        for feature, rows in doubtful[:20] if not self.comma else []:
-            if any(
-                COMMA_NUMBER.fullmatch(text) and not THOUSANDS.fullmatch(text) for text in self._cells(feature, rows)
-            ):
-                self.comma = True
-                self._numbers(blocks)
-                return
+    def _list_columns(self, keys: list[str]) -> set[str]:
+        """Those whose first cell that is no gap is a list. The search goes past the top rows only if it must."""
+        lists = set()
+        for scan, columns in self.table.scans:
+            unknown = [key for key in keys if not NUMBER_TYPE.fullmatch(columns[key].type)]
+            for limit in ("LIMIT 100", ""):
+                if not unknown:
+                    break
+                cells = ", ".join(f"{columns[key].value}::VARCHAR" for key in unknown)
+                rows = f"SELECT [{cells}] AS cells FROM {scan.source} {limit}"
+                stacked = f"SELECT unnest(range({len(unknown)})) AS place, trim(unnest(cells)) AS cell FROM ({rows})"
+                query = f"SELECT place, bool_or(cell LIKE '[%') FROM ({stacked}) WHERE NOT {is_gap('cell')} GROUP BY 1"
+                seen = {unknown[place]: is_list for place, is_list in self.table.rows(query)}
+                lists |= {key for key, is_list in seen.items() if is_list}
+                unknown, keys = ([key for key in each if key not in seen] for each in (unknown, keys))
+        return lists
+
+    def _exact(self, features: list[Feature], starts: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        owners, out = starts.searchsorted(columns, "right") - 1, np.empty((self.nodes.listed, len(columns)))
+        plain = np.array([features[owner]["kind"] == "number" for owner in owners])
+        out[:, plain] = self.numbers.exact([column_key(features[owner]["name"]) for owner in owners[plain]], len(out))
+        for owner in np.unique(owners[~plain]):
+            feature, within = features[owner], columns[owners == owner] - starts[owner]
+            if feature["kind"] == "category":
+                out[:, owners == owner] = 0
+            else:
+                whole = self._load() if feature["kind"] == "file" else self._items(feature, "DOUBLE")
+                out[:, owners == owner] = whole[:, within]
+        return out
+
+    def _warn(self, blocks: list[tuple[Feature, np.ndarray]], starts: np.ndarray) -> None:
+        table, listed = self.table, self.nodes.listed
+        doubts = [doubt for feature, block in blocks for doubt in feature_doubts(feature, block[:listed])][:5]
+        if self.numbers.doubt is not None:
+            row, column = self.numbers.doubt
+            feature = blocks[starts.searchsorted(column, "right") - 1][0]
+            doubts.append(
+                f"{self._cell(feature, row)!r} in column {feature['name']!r} is read as a fraction, but its mark may "
+                f"group thousands. {SETTLE}"
+            )
+        if blocks and blocks[-1][0]["kind"] == "file" and not numbered_in_sequence(table.files):
+            order = listing((path.relative_to(table.path) for path in table.files), 3)
+            doubts.append(
+                f"the rows of {self.file.name} are taken to follow the parts of {table.path.name} in the order "
+                f"{order}, which their names leave in doubt. If they do not, save the nodes as one file"
+            )
+        self.nodes.notes += [f"Warning: {doubt}" for doubt in doubts]
 
     def _list(self, feature: Feature, block: np.ndarray) -> None:
+        block[:] = self._items(feature, "FLOAT")
+
+    def _items(self, feature: Feature, to: str) -> np.ndarray:
         width = feature["width"]
 
         def items(column: str, kind: str) -> str:
             values, element = _as_list(column, kind), kind.rpartition("[")[0] or "VARCHAR"
             return (
                 f"CASE WHEN len({values}) = {width} "
-                f"THEN list_transform({values}, lambda v: {_as_number('v', element)}) "
-                f"ELSE repeat([CASE WHEN {column} IS NULL THEN 'nan' ELSE 'inf' END::FLOAT], {width}) END"
+                f"THEN list_transform({values}, lambda v: {as_number('v', element, '.', to)}) "
+                f"ELSE repeat([CASE WHEN {is_gap(column)} THEN 'nan' ELSE 'inf' END::{to}], {width}) END"
             )
 
         query = self.table.select({"items": (column_key(feature["name"]), items)})
-        block[:] = self.table.arrays(f"SELECT unnest(items) AS item FROM ({query})")["item"].reshape(block.shape)
+        return self.table.arrays(f"SELECT unnest(items) AS item FROM ({query})")["item"].reshape(-1, width)
 
     def _category(self, feature: Feature, block: np.ndarray) -> None:
         key = column_key(feature["name"])
@@ -116,7 +143,7 @@ class Features:
         if (new := (places < 0).nonzero()[0]).size:
             self.nodes.notes.append(
                 f"Warning: {len(new):,} nodes count as of no {feature['name']}, as the checkpoint does not know "
-                f"theirs, such as {self._cells(feature, new[:1])[0]!r}"
+                f"theirs, such as {self._cell(feature, new[0])!r}"
             )
 
     def _file(self, feature: Feature, block: np.ndarray) -> None:
@@ -145,24 +172,28 @@ class Features:
         if len(bad) and feature["kind"] == "file":
             raise InputError(f"{where} is infinite or too large for {self._node(bad[0])}. Correct it.")
         if len(bad):
-            (text,) = self._cells(feature, bad[:1])
+            text = self._cell(feature, bad[0])
             wanted = f"a list of {feature['width']} numbers" if feature["kind"] == "list" else "a finite number"
             remedy = "Correct it, or list the column in data.tables.category_columns or data.tables.ignore_columns"
-            if self.comma:
-                wanted += " with a decimal comma and no thousands marks"
-            elif THOUSANDS.fullmatch(text):
-                remedy = "Set data.tables.decimal_comma to true if that is a fraction, or remove the thousands marks"
+            if self.numbers.comma:
+                wanted += " with a decimal comma"
+            if self.numbers.named is None and any(re.fullmatch(pattern, text) for pattern in GROUPED.values()):
+                wanted, remedy = f"{wanted} beyond doubt", SETTLE
             raise InputError(f"{where} holds {text[:60]!r} for {self._node(bad[0])}, which is not {wanted}. {remedy}.")
         if len(gaps) and self.options.fill_gaps is None:
             raise InputError(
                 f"{where} has a gap for {self._node(gaps[0])} (nodes with one: {len(gaps):,}). "
                 "Fill them, or set data.tables.fill_gaps to zero or mean."
             )
+        for row, column in np.argwhere(np.abs(block) >= HUGE)[:1]:
+            self.nodes.notes.append(
+                f"Warning: {'' if feature['kind'] == 'file' else 'column '}{feature['name']!r} holds "
+                f"{block[row, column]:.3g} for {self._node(row)}. If that stands for a gap, leave the cell empty"
+            )
 
-    def _cells(self, feature: Feature, rows: np.ndarray) -> list[str]:
+    def _cell(self, feature: Feature, row: int) -> str:
         query = self.table.select({"text": (column_key(feature["name"]), as_text)})
-        query = f"SELECT coalesce(text, '') AS text FROM ({query}) LIMIT {rows[-1] + 1}"
-        return list(self.table.arrays(query)["text"][rows])
+        return self.table.rows(f"SELECT coalesce(text, '') FROM ({query}) LIMIT 1 OFFSET {row}")[0][0]
 
     def _node(self, row: int) -> str:
         if row >= self.nodes.listed:
@@ -191,14 +222,3 @@ def _as_list(column: str, kind: str) -> str:
     text = f"{column}::VARCHAR"
     spaced = rf"regexp_extract_all({text}, '[^\s\[\]]+')"
     return f"CASE WHEN {text} LIKE '[%]' AND {text} NOT LIKE '%,%' THEN {spaced} ELSE TRY_CAST({text} AS VARCHAR[]) END"
-
-
-def _as_number(column: str, kind: str, comma: bool = False) -> str:
-    if NUMBER.fullmatch(kind):
-        return f"CASE WHEN {column} IS NULL THEN 'nan' ELSE coalesce(TRY_CAST({column} AS FLOAT), 'inf') END"
-    text = f"{column}::VARCHAR"
-    number = f"translate({text}, ',.', '.!')" if comma else text
-    return (
-        f"coalesce(TRY_CAST({number} AS FLOAT), CASE WHEN lower(coalesce({text}, '')) IN ({GAPS}) THEN 'nan' "
-        f"ELSE CASE lower({text}) WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE 'inf' END END::FLOAT)"
-    )

@@ -1,131 +1,88 @@
-"""From a folder to a table's files, and from each file to a query. DuckDB parses the rows."""
+"""From a folder to a table's files."""
 
-import csv
-import glob
-import gzip
 import re
-import zlib
+import stat
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import unquote
 
-from duckdb import DuckDBPyConnection
-
-from magna_scale.data.sql import identifier, literal
 from magna_scale.errors import InputError, listing
-from magna_scale.files import writing
 
 SUFFIXES = ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet"
-DELIMITERS = ",;\t|"
-TITLE_LINES = 50  # how far down a header is looked for
-LONGEST_LINE = 2_000_000  # DuckDB's own limit, in bytes
-
-
-class Part(NamedTuple):
-    path: Path
-    query: str  # its columns are c0, c1 and so on; those of text files are trimmed, and NULL if empty
-    names: list[str]
-    types: list[str]  # DuckDB's, or TEXT for a text file's
+FEATURE_FILE = "features.npy"
 
 
 def table_files(folder: Path, table: str) -> list[Path]:
-    """One file, or the parts in a folder, less Spark's markers and checksums."""
-    found = [path for path in folder.iterdir() if path.name.lower() in [table + end for end in ("", *SUFFIXES)]]
+    """One file, or the parts in a folder in the order of their names, less Spark's markers and checksums."""
+    with _explaining_access():
+        found = _entries(folder, [table + end for end in ("", *SUFFIXES)], f"{table} table")
+        if not found:
+            raise InputError(
+                f"{folder} holds no {table} table. Save it there as {table}.csv, .tsv, .csv.gz, .tsv.gz or .parquet, "
+                f"or as parts in a folder named {table}."
+            )
+        files = sorted(_beneath(found[0], {}))
+        for path in files:
+            if not path.name.lower().endswith(SUFFIXES):
+                raise InputError(f"{path} does not end in {listing(SUFFIXES)}; rename it, or move it away.")
+        if not (files := [path for path in files if path.stat().st_size]):
+            raise InputError(f"{found[0]} is empty; save the {table} table there, with a header.")
+        return files
+
+
+def feature_file(folder: Path) -> Path | None:
+    with _explaining_access():
+        for path in _entries(folder, [FEATURE_FILE], "feature file"):
+            path.stat()
+            return path
+    return None
+
+
+def by_number(files: list[Path]) -> list[Path]:
+    """part.2 before part.10."""
+
+    def key(name: str) -> list[str | int]:
+        return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", name))]
+
+    return sorted(files, key=lambda path: list(map(key, path.parts)))
+
+
+def numbered_in_sequence(files: list[Path]) -> bool:
+    """Whether the names tell the order of the rows. Folders such as year=2020 regroup them."""
+    patterns = {(path.parent, re.sub(r"[0-9]+", "", path.name)) for path in files}
+    return len(patterns) == 1
+
+
+def _entries(folder: Path, names: list[str], what: str) -> list[Path]:
+    found = [path for path in folder.iterdir() if path.name.lower() in names]
     if len(found) > 1:
-        raise InputError(f"{folder} holds {listing(sorted(path.name for path in found))}; keep one {table} table.")
-    if not found:
+        raise InputError(f"{folder} holds {listing(sorted(path.name for path in found))}; keep one {what}.")
+    return found
+
+
+def _beneath(path: Path, seen: dict[Path, Path]) -> Iterator[Path]:
+    """Links are followed. Unlike ``rglob``, this passes over nothing that it cannot read."""
+    if not stat.S_ISDIR(path.stat().st_mode):
+        yield path
+        return
+    if (first := seen.setdefault(path.resolve(), path)) != path:
+        raise InputError(f"{first} and {path} are the same folder, through a link; remove one.")
+    for entry in path.iterdir():
+        if entry.name[0] not in "._":
+            yield from _beneath(entry, seen)
+
+
+@contextmanager
+def _explaining_access() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        path = Path(error.filename)
+        if not isinstance(error, PermissionError) and path.is_symlink():
+            raise InputError(
+                f"{path} is a link to {path.readlink()}, which cannot be opened ({error.strerror}). "
+                "Restore that, or remove the link."
+            ) from error
         raise InputError(
-            f"{folder} holds no {table} table. Save it there as {table}.csv, .tsv, .csv.gz, .tsv.gz or .parquet, "
-            f"or as parts in a folder named {table}."
-        )
-    files = found
-    if found[0].is_dir():
-        files = sorted(path for path in found[0].rglob("*") if path.is_file())
-        files = [path for path in files if not any(name[0] in "._" for name in path.relative_to(folder).parts)]
-    for path in files:
-        if not path.name.lower().endswith(SUFFIXES):
-            raise InputError(f"{path} does not end in {listing(SUFFIXES)}; rename it, or move it away.")
-    if not any(path.stat().st_size for path in files):
-        raise InputError(f"{found[0]} is empty; save the {table} table there, with a header.")
-    return [path for path in files if path.stat().st_size]
-
-
-def column_key(name: object) -> str:
-    return re.sub(r"[\s_]+", " ", str(name)).strip().casefold()
-
-
-def open_part(
-    connection: DuckDBPyConnection, path: Path, folder: Path, anchor: str, setting: str, copies: Path | None
-) -> Part:
-    """``anchor`` names a column that the header must have, and ``setting`` the key that names it.
-
-    With ``copies``, a text file is read from a copy in that folder, with one kind of line end and no line of spaces.
-    """
-    file = literal(glob.escape(str(path)))
-    if path.suffix.lower() == ".parquet":
-        scan = f"read_parquet({file}, hive_partitioning = false)"
-        relation = connection.sql(f"FROM {scan}")
-        names, types = relation.columns, list(map(str, relation.types))
-        values = list(map(identifier, names))
-    else:
-        skip, delimiter, names = _header(path, anchor, setting)
-        columns = ", ".join(f"v{index}: 'VARCHAR'" for index in range(len(names)))
-        compression = "gzip" if path.suffix.lower() == ".gz" and copies is None else "none"
-        if copies is not None:
-            file = literal(glob.escape(str(_even_lines(path, copies / path.relative_to(folder)))))
-        scan = (
-            f"read_csv({file}, auto_detect = false, header = false, skip = {skip}, delim = {literal(delimiter)}, "
-            f"""quote = '"', escape = '"', columns = {{{columns}}}, compression = '{compression}', """
-            "hive_partitioning = false)"
-        )
-        types, values = ["TEXT"] * len(names), [f"nullif(trim(v{index}), '')" for index in range(len(names))]
-        scan += f" WHERE coalesce({', '.join(values)}) IS NOT NULL"
-    for name, equals, value in (each.partition("=") for each in path.relative_to(folder).parent.parts):
-        if equals and column_key(unquote(name)) not in map(column_key, names):  # Spark's partitionBy
-            names, types = [*names, unquote(name)], [*types, "TEXT"]
-            values.append(f"nullif({literal(unquote(value))}, '__HIVE_DEFAULT_PARTITION__')")
-    selected = ", ".join(f"{value} AS c{index}" for index, value in enumerate(values))
-    return Part(path, f"SELECT {selected} FROM {scan}", names, types)
-
-
-def _lines(path: Path) -> Iterator[str]:
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
-            yield from iter(lambda: file.readline(LONGEST_LINE), "")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8, which Excel calls CSV UTF-8.") from error
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} cannot be read ({error}); save or copy it again.") from error
-
-
-def _even_lines(path: Path, copy: Path) -> Path:
-    with writing(copy, "Set TMPDIR to a folder with room for the tables."):
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        with copy.open("w", encoding="utf-8") as out:
-            out.writelines("\n" if line.isspace() else line for line in _lines(path))
-    return copy
-
-
-def _header(path: Path, anchor: str, setting: str) -> tuple[int, str, list[str]]:
-    """The lines up to the header's end, its delimiter, and its names."""
-    lines = list(islice(_lines(path), TITLE_LINES))
-    widest: list[str] = []
-    for number, line in enumerate(lines, 1):
-        readings = [(_cells(line, delimiter), delimiter) for delimiter in DELIMITERS]
-        for names, delimiter in sorted(readings, key=lambda reading: -len(reading[0])):
-            if column_key(anchor) in map(column_key, names):
-                return number, delimiter, [name.strip() for name in names]
-            widest = max(widest, names, key=len)
-    raise InputError(
-        f"{path} has no header with a column {anchor!r}, only a row such as: {listing(widest)[:200]}. "
-        f"Name its column in data.tables.{setting}, or add a header."
-    )
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error:  # a wide row, cut at the wrong delimiter, is one cell past the module's limit
-        return []
+            f"{path} cannot be read ({error.strerror}). Get permission to read it and the folders above it."
+        ) from error

@@ -3,14 +3,15 @@
 import numpy as np
 
 from magna_scale.data.readers.splitting import hashed_split
-from magna_scale.data.readers.tables.files import column_key
+from magna_scale.data.readers.tables.doubts import class_doubts
+from magna_scale.data.readers.tables.numbers import LIKE_A_GAP
 from magna_scale.data.readers.tables.options import Tables
-from magna_scale.data.readers.tables.table import Table, is_integer
+from magna_scale.data.readers.tables.table import Expression, Table, is_integer
+from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.source import SPLITS
 from magna_scale.errors import listing
 
 SIDES = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "test": 2, "testing": 2}
-LIKE_NO_LABEL = {"na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"}
 
 
 class Nodes:
@@ -22,13 +23,12 @@ class Nodes:
         labelled = classes is None or column_key(options.label_column) in table.names
         self.label = table.require(options.label_column, "label_column") if labelled else None
         self.split = table.optional(options.split_column, Tables.split_column, "split_column")
-        roles = {"id": self.id, "label": self.label, "split": self.split}
-        columns = {
-            role: (key, table.text(key, classes or (), mixed=True) if role == "label" else table.text(key))
-            if key
-            else (self.id, lambda *_: "NULL::VARCHAR")
-            for role, key in roles.items()
-        }
+        columns: dict[str, tuple[str, Expression]] = dict.fromkeys(["label", "split"], (self.id, _nothing))
+        columns["id"] = self.id, table.ids(self.id)
+        if self.label:
+            columns["label"] = self.label, table.text(self.label, classes or (), mixed=True)
+        if self.split:
+            columns["split"] = self.split, table.text(self.split)
         table.rows(f"CREATE TABLE listed AS {table.select(columns)}")
         ((self.listed, unnamed),) = table.rows("SELECT count(*), min(rowid) FILTER (id IS NULL) FROM listed")
         if not self.listed:
@@ -52,7 +52,7 @@ class Nodes:
         if absent := [name for name in self.options.unlabelled or () if _spellings(name).isdisjoint(names)]:
             self.notes.append(f"Warning: data.tables.unlabelled names {absent[0]!r}, which is no node's label")
         names = [name for name in names if name not in self.skipped]
-        doubtful = [name for name in names if name.casefold() in LIKE_NO_LABEL]
+        doubtful = [name for name in names if name.casefold() in LIKE_A_GAP]
         if doubtful and self.options.unlabelled is None:
             raise table.refusal(
                 self.label,
@@ -61,7 +61,8 @@ class Nodes:
             )
         if len(names) < 2:
             raise table.refusal(self.label, f"holds {'only ' + repr(names[0]) if names else 'no label'}", remedy)
-        self._doubt_classes(names)
+        ((labelled,),) = table.rows("SELECT count(label) FROM nodes")
+        self.notes += [f"Warning: {doubt}" for doubt in class_doubts(names, labelled, self.options)]
         integers = table.types[self.label] != "VARCHAR" and all(map(is_integer, names))
         return list(map(int, names)) if integers else names
 
@@ -108,16 +109,6 @@ class Nodes:
         ids = self.table.arrays("SELECT id FROM nodes ORDER BY node")["id"]
         return ids.astype(np.int64) if self.table.types[self.id] != "VARCHAR" and all(map(is_integer, ids)) else ids
 
-    def _doubt_classes(self, names: list[str]) -> None:
-        if "-1" in names and len(names) > 2 and self.options.unlabelled is None:
-            self.notes.append("Warning: -1 counts as a class; if it means no label, set data.tables.unlabelled to [-1]")
-        ((labelled,),) = self.table.rows("SELECT count(label) FROM nodes")
-        if len(names) > max(labelled / 2, 20):
-            self.notes.append(
-                f"Warning: {labelled:,} labels fall into {len(names):,} classes. Each value is a class, so put a "
-                "measurement into bins first"
-            )
-
     def _note_duplicates(self) -> None:
         count = self.listed - len(self.rows)
         if self.options.duplicate_ids is None:
@@ -133,3 +124,7 @@ class Nodes:
 def _spellings(label: object) -> set[str]:
     """A setting's -1.0 may be -1 by the time that the labels are read."""
     return {str(label), str(label).removesuffix(".0")}
+
+
+def _nothing(column: str, kind: str) -> str:
+    return "NULL::VARCHAR"

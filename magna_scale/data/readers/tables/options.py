@@ -24,7 +24,8 @@ class Tables:
         category_columns: Columns of the nodes whose values are categories, each of which becomes a 0-or-1 feature.
         unlabelled: Further labels that mean no label, such as [NA]. null refuses those that look like it.
         fill_gaps: zero, or mean over the training nodes, for empty and NaN features. null refuses them.
-        decimal_comma: Read 1,234 as a fraction. Where the values leave no doubt, that happens anyway.
+        decimal_comma: Read 1,234 as a fraction, and 1.234 as thousands. Needed only where the values leave a doubt.
+        decimal_point: Read 1.234 as a fraction, and 1,234 as thousands.
         duplicate_ids: first keeps the first row of an id that has several. null refuses them.
         unknown_nodes: For edges to ids that the nodes lack: drop the edges, or add the nodes. null refuses them.
         directed: false lets every edge run both ways, with no record of its direction.
@@ -44,6 +45,7 @@ class Tables:
     unlabelled: Names | None = None
     fill_gaps: str | None = None
     decimal_comma: bool = False
+    decimal_point: bool = False
     duplicate_ids: str | None = None
     unknown_nodes: str | None = None
     directed: bool = True
@@ -64,6 +66,8 @@ class Tables:
                     raise InputError(f"data.tables.{name} holds a word that YAML reads as {item}; put it in quotes.")
         for name in ("valid_share", "test_share"):
             check_fraction(f"data.tables.{name}", getattr(self, name))
+        if self.decimal_comma and self.decimal_point:
+            raise InputError("data.tables.decimal_comma and decimal_point are both true; set one to false.")
         if self.valid_share + self.test_share >= 1:
             raise InputError("data.tables.valid_share and test_share leave no node to train on; lower them.")
 

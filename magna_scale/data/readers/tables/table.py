@@ -8,43 +8,45 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 
-from magna_scale.data.readers.tables.files import Part, column_key, open_part, table_files
+from magna_scale.data.readers.tables.scans import TEXT, Column, Scan, scans_of
+from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.schema import MOST_NAMES
 from magna_scale.errors import InputError, listing
 
 NAMELESS = re.compile(r"|unnamed: \d+|index level \d+")  # as pandas and R save their row numbers
-NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)|BOOLEAN")
 FRACTION = re.compile(r"FLOAT|DOUBLE|DECIMAL\(.*\)")
 POINT_ZERO = r"-?(0|[1-9][0-9]*)\.0"  # as pandas saves whole numbers beside a gap
+EXACT_BELOW = {"FLOAT": 2**24, "DOUBLE": 2**53}  # from there on, a float stands for several whole numbers
+ROUNDED_REMEDY = "Save the ids as integers or as text, from where they were still exact"
 
 Expression = Callable[[str, str], str]  # from a column's name in SQL, and its type
 
 
-class UnevenLines(InputError):
-    """Mixed line ends, or a line of spaces. DuckDB passes those only in a mode that also drops cells unseen."""
-
-
 class Table:
     def __init__(
-        self, connection: duckdb.DuckDBPyConnection, folder: Path, copies: Path | None, name: str, anchor: str, key: str
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        files: list[Path],
+        folder: Path,
+        scratch: Path,
+        expected: dict[str, str],
     ) -> None:
-        """See ``open_part``."""
-        self.connection, self.folder, self.copies, files = connection, folder, copies, table_files(folder, name)
-        self.path, self.parts = folder / files[0].relative_to(folder).parts[0], []
-        for file in files:
-            with self.reading(file):
-                self.parts.append(open_part(connection, file, folder, anchor, key, copies))
+        """See ``scans_of``."""
+        self.connection, self.files, self.folder, self.scratch = connection, files, folder, scratch
+        self.path = folder / files[0].relative_to(folder).parts[0]
+        with self.reading():
+            self.scans = [(scan, _by_key(scan)) for scan in scans_of(connection, files, folder, scratch, expected)]
         self.warnings: list[str] = []
-        self.places = [_places(part) for part in self.parts]
-        first = self.parts[0]
-        self.names = {key: first.names[place] for key, place in self.places[0].items()}
-        self.types = {key: first.types[place] for key, place in self.places[0].items()}
-        self.nameless = len(first.names) - len(self.names)
-        for part, places in zip(self.parts, self.places, strict=True):
-            if differing := places.keys() ^ self.names.keys():
+        first, columns = self.scans[0]
+        self.names = {key: column.name for key, column in columns.items()}
+        self.types = {key: column.type for key, column in columns.items()}
+        self.nameless = len(first.columns) - len(self.names)
+        for scan, columns in self.scans:
+            if differing := columns.keys() ^ self.names.keys():
                 raise InputError(
-                    f"{part.path} and {first.path} differ in the column {min(differing)!r}; give all parts the same."
+                    f"{scan.path} and {first.path} differ in the column {min(differing)!r}; give all parts the same."
                 )
 
     def require(self, name: object, setting: str) -> str:
@@ -63,13 +65,47 @@ class Table:
     def select(self, columns: dict[str, tuple[str, Expression]]) -> str:
         """A query of all rows in order. ``columns`` maps each alias to a column's key, and what to make of it."""
         queries = []
-        for part, places in zip(self.parts, self.places, strict=True):
-            values = [
-                f"{make(f'c{places[key]}', part.types[places[key]])} AS {alias}"
-                for alias, (key, make) in columns.items()
-            ]
-            queries.append(f"SELECT {', '.join(values)} FROM ({part.query})")
+        for scan, own in self.scans:
+            chosen = [(alias, own[key], make) for alias, (key, make) in columns.items()]
+            cells = ", ".join(f"{_cell(column.value, column.type)} AS c_{alias}" for alias, column, _ in chosen)
+            values = ", ".join(f"{make(f'c_{alias}', column.type)} AS {alias}" for alias, column, make in chosen)
+            queries.append(f"SELECT {values} FROM (SELECT {cells} FROM {scan.source})")
         return " UNION ALL ".join(queries)
+
+    def blocks(
+        self, keys: list[str], outputs: dict[str, Expression]
+    ) -> Iterator[tuple[slice, list[int], dict[str, np.ndarray]]]:
+        """Many columns alike: some rows, some places in ``keys``, and each output for those cells.
+
+        The cells are stacked into one column, since DuckDB's planning grows faster than the number of expressions.
+        """
+        start = stop = 0
+        for scan, own in self.scans:
+            by_type: dict[str, list[int]] = {}
+            for place, key in enumerate(keys):
+                by_type.setdefault(own[key].type, []).append(place)
+            for kind, places in by_type.items():
+                stacked = f"SELECT unnest([{', '.join(own[keys[place]].value for place in places)}]) AS raw"
+                cells = f"SELECT {_cell('raw', kind)} AS cell FROM ({stacked} FROM {scan.source})"
+                values = ", ".join(f"{make('cell', kind)} AS {name}" for name, make in outputs.items())
+                arrays = self.arrays(f"SELECT {values} FROM ({cells})")
+                arrays = {name: array.reshape(-1, len(places)) for name, array in arrays.items()}
+                stop = start + len(next(iter(arrays.values())))
+                yield slice(start, stop), places, arrays
+            start = stop
+
+    def ids(self, key: str, known: Iterable[object] = ()) -> Expression:
+        """As ``text``. Ids that were floats must be small enough to have stayed exact."""
+
+        def rounded(column: str, kind: str) -> str:
+            limit = EXACT_BELOW.get("DOUBLE" if kind == TEXT and text is not as_text else kind)
+            large = f"abs(TRY_CAST({column} AS DOUBLE)) >= {limit}" if limit else "false"
+            return f"CASE WHEN {large} THEN {as_text(column, kind)} END"
+
+        text = self.text(key, known)
+        for (value,) in self.rows(f"FROM ({self.select({'cell': (key, rounded)})}) WHERE cell IS NOT NULL LIMIT 1"):
+            raise self.refusal(key, f"holds {value} as a float, which rounds whole numbers so large", ROUNDED_REMEDY)
+        return text
 
     def text(self, key: str, known: Iterable[object] = (), mixed: bool = False) -> Expression:
         """``as_text``, but 7.0 is 7 if all of the column is written so, and none of the ``known`` names is.
@@ -115,7 +151,7 @@ class Table:
         return InputError(f"{self.path}: column {self.names[key]!r} {problem}. {remedy}.")
 
     @contextmanager
-    def reading(self, file: Path | None = None) -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
         try:
             yield
         except duckdb.OutOfMemoryException as error:
@@ -125,9 +161,8 @@ class Table:
             cause = re.split(r"\n\s*\n|Possible (?:fixes|Solution)", str(error).partition(": ")[2])[0]
             cause = ". ".join(line.strip(" .")[:160] for line in cause.splitlines()[:4])
             remedy = "Save it as UTF-8" if "unicode" in cause.lower() else "Correct the file, or save it again"
-            where = named[1].replace(str(self.copies or self.folder), str(self.folder)) if named else file or self.path
-            uneven = re.search(r"state machine|Original Line:\s*\nExpected", str(error))
-            raise (UnevenLines if uneven else InputError)(f"{where} cannot be read: {cause}. {remedy}.") from error
+            where = named[1].replace(str(self.scratch), str(self.folder)) if named else self.path
+            raise InputError(f"{where} cannot be read: {cause}. {remedy}.") from error
 
 
 def as_text(column: str, kind: str) -> str:
@@ -135,7 +170,7 @@ def as_text(column: str, kind: str) -> str:
     if FRACTION.fullmatch(kind):
         whole = f"CAST(TRY_CAST({column} AS HUGEINT) AS VARCHAR)"
         return f"CASE WHEN isnan({column}) THEN NULL WHEN {column} % 1 = 0 THEN {whole} ELSE {column}::VARCHAR END"
-    return column if kind == "TEXT" else f"nullif(CAST({column} AS VARCHAR), '')"
+    return column if kind == TEXT else f"nullif(CAST({column} AS VARCHAR), '')"
 
 
 def loosely(text: str) -> str:
@@ -148,9 +183,14 @@ def is_integer(text: str) -> bool:
     return re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) is not None
 
 
-def _places(part: Part) -> dict[str, int]:
-    places: dict[str, int] = {}
-    for place, key in enumerate(map(column_key, part.names)):
-        if not NAMELESS.fullmatch(key) and places.setdefault(key, place) != place:
-            raise InputError(f"{part.path} has two columns named {part.names[place]!r}; rename one.")
-    return places
+def _cell(value: str, kind: str) -> str:
+    return f"nullif(trim({value}), '')" if kind == TEXT else value
+
+
+def _by_key(scan: Scan) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    for column in scan.columns:
+        key = column_key(column.name)
+        if not NAMELESS.fullmatch(key) and columns.setdefault(key, column) is not column:
+            raise InputError(f"{scan.path} has two columns named {column.name!r}; rename one.")
+    return columns

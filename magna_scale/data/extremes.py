@@ -1,0 +1,37 @@
+"""Finding the feature to blame when a network gives NaN or infinity."""
+
+import numpy as np
+
+from magna_scale.data.convert import ROWS_PER_BLOCK
+from magna_scale.data.graph import Graph
+from magna_scale.errors import InputError
+
+LARGEST_INPUT = 6e4  # about all that float16 holds
+
+
+def not_finite(graph: Graph) -> InputError:
+    return InputError(
+        extreme_feature(graph) or "The network gives NaN or infinity. Use an earlier checkpoint, or a wider precision."
+    )
+
+
+def extreme_feature(graph: Graph) -> str | None:
+    """A message about the largest of the network's inputs, if it is large enough to overflow."""
+    store, largest, place = graph.store, LARGEST_INPUT, None
+    for start in range(0, store.num_nodes if store.num_features else 0, ROWS_PER_BLOCK):
+        nodes = np.arange(start, min(start + ROWS_PER_BLOCK, store.num_nodes))
+        sizes = np.abs(graph.features(nodes).numpy()[:, : store.num_features])
+        row, column = np.unravel_index(sizes.argmax(), sizes.shape)
+        if sizes[row, column] > largest:
+            largest, place = sizes[row, column], (start + row, column)
+    if place is None:
+        return None
+    features = store.schema["features"] if store.schema else []
+    names = [feature["name"] for feature in features for _ in range(feature["width"])]
+    name = f"column {names[place[1]]!r}" if names else f"feature {place[1]}"
+    value, node = store.features[place] + store.feature_offset[place[1]], store.ids()[[place[0]]].tolist()[0]
+    remedy = "Correct that value" + ("" if graph.encoding.standardize else ", or set data.standardize to true")
+    return (
+        f"The network gives NaN or infinity, most likely because {name} of {store.title} holds {value:.3g} for node "
+        f"{node!r}. {remedy}."
+    )

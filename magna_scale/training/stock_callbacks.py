@@ -1,0 +1,66 @@
+"""What ``fit`` must know of Lightning's own callbacks, so that each works or is refused before training."""
+
+import logging
+from collections.abc import Iterable
+
+from pytorch_lightning import Callback, LightningModule, Trainer, callbacks
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from magna_scale.errors import InputError, listing
+from magna_scale.tasks.scores import METRICS
+
+log = logging.getLogger(__name__)
+
+REFUSED = {
+    callbacks.LearningRateFinder: "it trains outside the run's record. Try some values of optimizer.lr instead",
+    callbacks.BatchSizeFinder: "it trains outside the run's record. Set data.sampler.batch_size instead",
+    callbacks.BackboneFinetuning: "the network has no backbone. Leave it out",
+    callbacks.ModelPruning: "its checkpoints would not fit the network. Prune with a Trainer of your own",
+    callbacks.ThroughputMonitor: "it needs a function that no config can give. Use trainer.profiler instead",
+}
+
+
+def check_callbacks(trainer: Trainer, model: LightningModule, num_classes: int) -> None:
+    given: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
+    for callback in given:
+        name = type(callback).__name__
+        for kind, reason in REFUSED.items():
+            if type(callback) is kind:
+                raise InputError(f"fit does not take the callback {name}, since {reason}.")
+        if isinstance(callback, callbacks.StochasticWeightAveraging):
+            if not (trainer.max_epochs or 0) > 0:
+                raise InputError(f"{name} counts epochs; set trainer.max_epochs.")
+            if any(isinstance(module, _BatchNorm) for module in model.modules()):
+                raise InputError(f"With batch norm, {name} adds an epoch that cannot be resumed; use WeightAveraging.")
+        if isinstance(callback, callbacks.EarlyStopping | callbacks.ModelCheckpoint) and callback.monitor:
+            _check_monitor(name, callback.monitor, callback.mode, _logged(trainer, num_classes), given)
+
+
+def swaps_weights(trainer: Trainer) -> bool:
+    """WeightAveraging puts its average into the model while validating, and into checkpoints by itself."""
+    return any(isinstance(each, callbacks.WeightAveraging) for each in trainer.callbacks)  # type: ignore[attr-defined]
+
+
+def adopt_average(trainer: Trainer, module: LightningModule) -> None:
+    """StochasticWeightAveraging does this itself only in a run that reaches trainer.max_epochs."""
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, callbacks.StochasticWeightAveraging):
+            if (state := callback.state_dict())["latest_update_epoch"] >= 0:
+                module.load_state_dict(state["average_model_state"])
+            else:
+                log.warning("Warning: the run ended before StochasticWeightAveraging began; lower its swa_epoch_start.")
+
+
+def _logged(trainer: Trainer, num_classes: int) -> list[str]:
+    two = num_classes == 2
+    scores = ["loss", *(name for name in METRICS if two or name != "roc_auc")] if trainer.limit_val_batches else []
+    return ["train_loss", *(f"val_{name}" for name in scores)]
+
+
+def _check_monitor(name: str, monitor: str, mode: str, logged: list[str], given: Iterable[Callback]) -> None:
+    stock_only = all(type(each).__module__.startswith(("pytorch_lightning.", "magna_scale.")) for each in given)
+    if stock_only and monitor not in (*logged, "epoch", "step") and not monitor.startswith("lr-"):
+        raise InputError(f"{name} monitors {monitor!r}, which is not logged; choose from {listing(logged)}.")
+    metric = METRICS.get(monitor.removeprefix("val_"))
+    if monitor in logged and mode != (better := metric.mode if metric else "min"):
+        log.warning(f"Warning: {name} has mode {mode}, which prefers a worse {monitor}; set its mode to {better}.")
