@@ -136,10 +136,10 @@ class Adjacency:
 @opaque
 def as_adjacency(edge_index: Tensor | Adjacency, nodes: Tensor) -> Adjacency:
     """``edge_index`` as a graph over the rows of ``nodes``."""
-    if torch.jit.is_tracing() and not isinstance(edge_index, Adjacency):
+    if (torch.jit.is_tracing() or torch.compiler.is_exporting()) and not isinstance(edge_index, Adjacency):
         raise InputError(
-            "MAGNA cannot be traced for TorchScript or ONNX: the trace would keep these edges, and ignore later ones. "
-            "Use torch.compile, or save the state_dict."
+            "MAGNA cannot be traced for TorchScript, torch.export or ONNX: the trace would keep these edges, and "
+            "ignore later ones. Use torch.compile, or save the state_dict."
         )
     adjacency = edge_index if isinstance(edge_index, Adjacency) else Adjacency(edge_index, len(nodes))
     if adjacency.num_nodes != len(nodes):

@@ -10,6 +10,7 @@ import logging
 import os
 import warnings
 from dataclasses import asdict, replace
+from enum import Enum
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -180,7 +181,7 @@ class Config:
     def _dumped(self) -> Settings:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=f"(?s).*{NOT_DUMPED}")
-            return _without_objects(yaml.safe_load(self.parser.dump(self.config, skip_unset=False)))
+            return _without_objects(yaml.safe_load(self.parser.dump(_with_words(self.config), skip_unset=False)))
 
     def _restored(self) -> Settings:
         config = restorable(self.checkpoint[KEY]["config"])
@@ -228,6 +229,15 @@ class Config:
                 "or correct_and_smooth.enabled to false."
             )
         return method
+
+
+def _with_words(value: Any) -> Any:
+    """A default such as Timer's ``Interval.step`` stands for a word, but YAML cannot write it."""
+    if isinstance(value, Namespace):
+        return Namespace(**{key: _with_words(item) for key, item in vars(value).items()})
+    if isinstance(value, Enum) and isinstance(value, str) and value.name == value.value:
+        return value.name
+    return list(map(_with_words, value)) if isinstance(value, list) else value
 
 
 def _without_objects(value: Any) -> Any:

@@ -68,7 +68,7 @@ def starting_point(
     if limit is not None and 0 <= limit < place.epochs_begun + (start != own and not place.position):
         raise InputError(f"{start} is already at or past trainer.max_epochs {limit}; raise that to train on.")
     log.info("Continuing from %s: epoch %d, batch %d.", start, place.epoch, place.position)
-    return start, checkpoint["global_step"] - place.validating
+    return start, checkpoint["global_step"]
 
 
 def _latest(run: RunDirectory, given: Path | None) -> tuple[Path, dict[str, Any] | None]:

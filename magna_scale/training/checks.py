@@ -9,6 +9,7 @@ from magna_scale.data.encoding import Encoding
 from magna_scale.data.graph import Graph
 from magna_scale.errors import InputError
 from magna_scale.inference.exact import choose_allocator, is_plain_magna
+from magna_scale.runs.provenance import data_warnings
 from magna_scale.training.datamodule import GraphDataModule
 
 
@@ -60,3 +61,10 @@ def check_logits(logits: Any, rows: int, classes: int | None) -> None:
             "scored. Check its last layer.",
             stacklevel=1,
         )
+
+
+def check_same_graph(graph: Graph, trained: Encoding | None) -> None:
+    """``magna-scale fit`` refuses to resume on other data. With a Trainer of one's own, that may be meant."""
+    if trained is not None and trained.fingerprint not in (None, graph.store.fingerprint):
+        doubts = "".join(f"; {doubt}" for doubt in data_warnings(graph))
+        warnings.warn(f"Training continues on other data than the checkpoint was trained on{doubts}.", stacklevel=2)

@@ -24,7 +24,7 @@ from magna_scale.sampling.loader import BatchLoader
 from magna_scale.tasks.multiclass import ClassWeights, Multiclass, check_class_weights
 from magna_scale.tasks.scores import METRICS, joined, scores_of
 from magna_scale.tasks.task import Scores, Tally, Task
-from magna_scale.training.checks import check_batch, check_loaders, check_logits, check_validation
+from magna_scale.training.checks import check_batch, check_loaders, check_logits, check_same_graph, check_validation
 from magna_scale.training.datamodule import GraphDataModule
 from magna_scale.training.epoch_loss import EpochLoss, all_reduce_sum
 from magna_scale.training.lightning_internals import is_handing_back
@@ -119,6 +119,8 @@ class NodeClassifier(LightningModule):
             self._encoding = None
             return
         graph = data.graph
+        if self.trainer.ckpt_path is not None and self.trainer.is_global_zero:
+            check_same_graph(graph, self._encoding)
         self._encoding = graph.encoding
         if self.class_weights is not None:
             weights = graph.task.loss_weights(self.class_weights, graph.store.labels[data.split("train")])
@@ -265,14 +267,13 @@ class NodeClassifier(LightningModule):
     def _outputs(self, batch: Any) -> tuple[Outputs, Tensor]:
         """For the nodes that this rank scores, with their targets."""
         if isinstance(batch, ExactBatch):
-            outputs = self._exact_outputs(batch.request)
-            return outputs, batch.request.graph.targets(outputs.nodes.numpy())
+            return self._exact_outputs(batch.request)
         check_batch(batch)
         rows = batch.batch_size
         return Outputs(batch.n_id[:rows], self._logits(batch, rows)[:, : self._num_outputs()]), batch.y[:rows]
 
     @opaque
-    def _exact_outputs(self, request: Request) -> Outputs:
+    def _exact_outputs(self, request: Request) -> tuple[Outputs, Tensor]:
         """Between its pieces of work, all ranks call their callbacks' ``on_exact_evaluation_step``."""
         trainer: Any = self.trainer
 
@@ -282,7 +283,8 @@ class NodeClassifier(LightningModule):
                     callback.on_exact_evaluation_step(trainer, self)
 
         ranks = Ranks(trainer.global_rank, trainer.world_size)
-        return evaluate(uncompiled(self.network), request, ranks, poll=poll, width=self._num_outputs())
+        outputs = evaluate(uncompiled(self.network), request, ranks, poll=poll, width=self._num_outputs())
+        return outputs, request.graph.targets(outputs.nodes.numpy())
 
     def _report(self, stage: str) -> None:
         tallies, self._tallies = [joined(self._tallies)], []

@@ -5,16 +5,15 @@ them. A ``TrainingPosition`` holds for any number. To resume, the counters are d
 come this far with the present ranks.
 """
 
-import math
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.callbacks import EarlyStopping
 
 from magna_scale.runs.checkpoint import KEY, TrainingPosition
 from magna_scale.sampling.loader import BatchLoader
 from magna_scale.training.lightning_internals import set_epoch_progress, set_run_progress
 from magna_scale.training.schedule import skip_to, spans_the_run
+from magna_scale.training.scheduler_steps import steps_left
 
 
 class Resume(Callback):
@@ -44,32 +43,7 @@ class Resume(Callback):
         done = min(len(loader) - loader.steps_from(place.position), per_epoch - (not place.validating))
         # StochasticWeightAveraging removes the schedule once it has begun.
         if spans_the_run(module.make_scheduler) and trainer.lr_scheduler_configs:  # type: ignore[arg-type]
-            skip_to(trainer.lr_scheduler_configs[0].scheduler, _step_in_schedule(trainer, place.epoch, done))
+            # To the step at which a schedule for the whole run has just as many steps left as this run has.
+            step = steps_left(trainer) - steps_left(trainer, place.epoch, done, trainer.global_step)
+            skip_to(trainer.lr_scheduler_configs[0].scheduler, max(int(step), 0))
         set_epoch_progress(trainer, place.epoch, done, place.validating)
-
-
-def _step_in_schedule(trainer: Trainer, epoch: int, batches_done: int) -> int:
-    """The step at which a schedule for the whole run has just as many steps left as this run has."""
-    accumulate = trainer.accumulate_grad_batches
-    per_epoch = math.ceil(trainer.num_training_batches / accumulate)
-    left = []
-    if trainer.max_epochs not in (None, -1):
-        assert trainer.max_epochs is not None
-        left.append((trainer.max_epochs - epoch) * per_epoch - math.ceil(batches_done / accumulate))
-    if trainer.max_steps != -1:
-        left.append(trainer.max_steps - trainer.global_step)
-    return max(int(trainer.estimated_stepping_batches) - min(left), 0)
-
-
-class ResumableEarlyStopping(EarlyStopping):
-    """Keeps the patience that it was given now, and stays stopped if that is used up."""
-
-    @property
-    def state_key(self) -> str:
-        return "early_stopping"
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict({**state_dict, "patience": self.patience})
-
-    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        trainer.should_stop = self.wait_count >= self.patience

@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Iterable
+from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer, callbacks
+from pytorch_lightning.callbacks.early_stopping import EarlyStoppingReason
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from magna_scale.errors import InputError, listing
@@ -15,9 +17,46 @@ REFUSED = {
     callbacks.LearningRateFinder: "it trains outside the run's record. Try some values of optimizer.lr instead",
     callbacks.BatchSizeFinder: "it trains outside the run's record. Set data.sampler.batch_size instead",
     callbacks.BackboneFinetuning: "the network has no backbone. Leave it out",
-    callbacks.ModelPruning: "its checkpoints would not fit the network. Prune with a Trainer of your own",
+    callbacks.ModelPruning: "a resumed run would lose its masks. Prune with a Trainer of your own",
     callbacks.ThroughputMonitor: "it needs a function that no config can give. Use trainer.profiler instead",
 }
+
+
+class RunEarlyStopping(callbacks.EarlyStopping):
+    """The one that the ``early_stopping`` keys describe."""
+
+    @property
+    def state_key(self) -> str:
+        return "early_stopping"
+
+
+class ResumeCallbacks(Callback):
+    """Early stopping keeps the patience that it was given now, and stays stopped if that is used up."""
+
+    def __init__(self) -> None:
+        self._stopped = False
+
+    def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        states = checkpoint["callbacks"]
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, callbacks.SpikeDetection):  # it cannot load the state that it saves
+                states.pop(callback.state_key, None)
+            if isinstance(callback, callbacks.EarlyStopping) and (state := states.get(callback.state_key)):
+                if callback.patience > state["patience"]:
+                    state["stopping_reason"] = EarlyStoppingReason.NOT_STOPPED.value
+                state["patience"] = callback.patience
+                self._stopped |= _has_stopped(state, held_back=bool(trainer.min_epochs or trainer.min_steps))
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        trainer.should_stop = self._stopped
+
+
+def _has_stopped(state: dict[str, Any], held_back: bool) -> bool:
+    """A stop that a least length has ``held_back`` stands, even if the score has improved since."""
+    reason = EarlyStoppingReason(state["stopping_reason"])
+    if reason is EarlyStoppingReason.PATIENCE_EXHAUSTED and not held_back:
+        reason = EarlyStoppingReason.NOT_STOPPED
+    return reason is not EarlyStoppingReason.NOT_STOPPED or state["wait_count"] >= max(state["patience"], 1)
 
 
 def check_callbacks(trainer: Trainer, model: LightningModule, num_classes: int) -> None:
@@ -31,7 +70,7 @@ def check_callbacks(trainer: Trainer, model: LightningModule, num_classes: int) 
             if not (trainer.max_epochs or 0) > 0:
                 raise InputError(f"{name} counts epochs; set trainer.max_epochs.")
             if any(isinstance(module, _BatchNorm) for module in model.modules()):
-                raise InputError(f"With batch norm, {name} adds an epoch that cannot be resumed; use WeightAveraging.")
+                raise InputError(f"With batch norm, {name} adds an epoch past the run's end; use WeightAveraging.")
         if isinstance(callback, callbacks.EarlyStopping | callbacks.ModelCheckpoint) and callback.monitor:
             _check_monitor(name, callback.monitor, callback.mode, _logged(trainer, num_classes), given)
 

@@ -26,9 +26,9 @@ from magna_scale.training.console_reporter import ConsoleReporter
 from magna_scale.training.divergence import StopIfDiverged
 from magna_scale.training.launch import launch_ranks
 from magna_scale.training.metrics_file import MetricsFile
-from magna_scale.training.resume import ResumableEarlyStopping, Resume
+from magna_scale.training.resume import Resume
 from magna_scale.training.run_checkpoint import RunCheckpoint
-from magna_scale.training.stock_callbacks import check_callbacks
+from magna_scale.training.stock_callbacks import ResumeCallbacks, RunEarlyStopping, check_callbacks
 from magna_scale.training.trainer import RunTrainer
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ def fit(config: TrainerConfig, requests: StopRequests) -> None:
         on_fit_start=lambda *_: _log_settings(trainer, settings),
         on_train_start=lambda *_: ranks.run_on_rank_zero(lambda: _mark_begun(config, run)),
     )
-    _equip(trainer, config, run, [Resume(), StopIfDiverged(), begin, saving, reporter], metrics)
+    _equip(trainer, config, run, [Resume(), ResumeCallbacks(), StopIfDiverged(), begin, saving, reporter], metrics)
     trainer.callbacks.append(LambdaCallback(on_train_end=saving.after_train_end))  # type: ignore[attr-defined]
 
     ranks.run_on_rank_zero(lock.acquire)
@@ -101,7 +101,7 @@ def _equip(
     if stopping.patience is not None:
         monitor = config.config.model.monitor
         options = {"mode": METRICS[monitor].mode, "check_on_train_epoch_end": False, **stopping.as_dict()}
-        ours.append(ResumableEarlyStopping(f"val_{monitor}", **options))
+        ours.append(RunEarlyStopping(f"val_{monitor}", **options))
     trainer.callbacks[:0] = ours  # type: ignore[attr-defined]
     if config.config.trainer.logger is not False and not config.config.trainer.fast_dev_run:
         trainer.loggers = [*trainer.loggers, metrics]
