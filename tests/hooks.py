@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 from pytorch_lightning import Callback
+from pytorch_lightning.loggers import CSVLogger
 
 
 class Signal(Callback):
@@ -145,3 +146,11 @@ class GlooThreads(Callback):
     def count(when):
         threads = sum("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
         print(f"{threads} gloo threads {when}\n", end="", flush=True)
+
+
+class FirstSave(CSVLogger):
+    """Writes the hyperparameters at its first save alone, as TensorBoard's logger does."""
+
+    def save(self):
+        if not (file := Path("first_save.json")).exists():
+            file.write_text(json.dumps(self.experiment.hparams))

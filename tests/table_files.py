@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from magna_scale import GraphDataModule, Tables
+
 NODES = """id,label,split,age,score
 007,cat,train,1,0.5
 7,dog,train,2,-1.25
@@ -29,6 +31,14 @@ def write(folder="graph", **tables):
         path = folder / (name.replace("_", ".") if "_" in name else f"{name}.csv")
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
     return str(folder)
+
+
+def read(folder="graph", **options):
+    return GraphDataModule(str(folder), tables=Tables(**options)).graph.store
+
+
+def warnings_of(store):
+    return "\n".join(note for note in store.notes if note.startswith("Warning"))
 
 
 def write_rows(path, rows):

@@ -11,14 +11,10 @@ import numpy as np
 import pytest
 import torch
 from commands import run
-from table_files import EDGES, NODES, write, write_rows
+from table_files import EDGES, NODES, read, write, write_rows
 from torch_geometric.data import Data
 
-from magna_scale import ClusterSampler, FullGraphSampler, GraphDataModule, NeighborSampler, Tables
-
-
-def read(folder="graph", **options):
-    return GraphDataModule(str(folder), tables=Tables(**options)).graph.store
+from magna_scale import ClusterSampler, FullGraphSampler, GraphDataModule, NeighborSampler
 
 
 def edges_of(store):

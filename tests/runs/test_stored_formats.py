@@ -4,11 +4,12 @@ import shutil
 
 import pytest
 from commands import QUIET, REPOSITORY, metrics, predictions, read_json, run
+from table_files import read, write
 
 from magna_scale import NodeClassifier
 from magna_scale.data.store import Store
 
-V1, V2 = (REPOSITORY / "tests/stored" / name for name in ("v1", "v2"))
+V1, V2, V3 = (REPOSITORY / "tests/stored" / name for name in ("v1", "v2", "v3"))
 
 
 def test_a_store_of_format_1_opens():
@@ -17,6 +18,7 @@ def test_a_store_of_format_1_opens():
         "120 nodes (60 train, 29 valid, 31 test), 966 directed edges, 6 features, 40 classes"
     )
     assert store.fingerprint == "08d92d38c3f65820b9649e7acef6ee9c"
+    store.verify()
 
 
 def test_a_run_of_format_1_scores_as_it_did_and_continues():
@@ -38,6 +40,14 @@ def test_a_store_of_format_2_opens():
     assert store.ids().tolist() == ["007", "7", "é北", 'a,"b', "x"]
     assert (store.classes, store.schema["relations"]) == (["cat", "dog"], ["hates", "likes"])
     assert store.fingerprint == "cd28cc458fb541c6db724de6d9caf332"
+    store.verify()
+    assert read(write()).fingerprint == store.fingerprint
+
+
+def test_a_store_of_format_3_opens():
+    store = Store(V3 / "store")  # of the same tables, with 1,700,000,000 added to each age
+    store.verify()
+    assert (store.features + store.feature_offset)[:, 0].tolist() == list(range(1_700_000_001, 1_700_000_006))
 
 
 def test_a_run_of_format_2_predicts_as_it_did_and_continues():
