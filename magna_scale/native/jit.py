@@ -35,5 +35,6 @@ def opaque(function: Callable[P, T]) -> Callable[P, T]:
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)(*args, **kwargs)
 
-    call.__code__ = call.__code__.replace()  # the compiler limits how often it compiles one code object
+    wrapper: Any = call
+    wrapper.__code__ = wrapper.__code__.replace()  # the compiler limits how often it compiles one code object
     return call

@@ -25,8 +25,9 @@ class ScoringClassifier(NodeClassifier):
         self._encoding, self._evaluate, self._summarize = encoding, evaluate, summarize
         self.summaries: list[Any] = []
 
-    def _exact_outputs(self, request: Request) -> Outputs:
-        return self._evaluate(request)
+    def _exact_outputs(self, request: Request) -> tuple[Outputs, Tensor]:
+        outputs = self._evaluate(request)
+        return outputs, request.graph.targets(outputs.nodes.numpy())
 
     def _outputs(self, batch: Any) -> tuple[Outputs, Tensor]:
         outputs, targets = super()._outputs(batch)
