@@ -6,7 +6,7 @@ from contextlib import closing
 from importlib import import_module
 from importlib.metadata import version
 
-from magna_scale.cli.console import printing_messages
+from magna_scale.cli.console import BrokenPipeSafeStream, printing_messages
 from magna_scale.cli.imports import frozen_imports
 from magna_scale.cli.keys import COMMANDS
 from magna_scale.errors import InputError, check_choice
@@ -23,7 +23,7 @@ def main(argv: list[str] | None = None) -> int:
     if {"-h", "--help"} & {command, *args}:
         from magna_scale.cli.help import command_help, overview
 
-        print(command_help(command) if command in COMMANDS else overview())
+        BrokenPipeSafeStream(sys.stdout).write(f"{command_help(command) if command in COMMANDS else overview()}\n")
         return 0
     try:
         check_choice("The command", command, COMMANDS)

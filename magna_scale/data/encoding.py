@@ -30,6 +30,7 @@ class Encoding:
     fitted: bool = False  # whether the schema and the scaling below are known
     schema: Schema | None = None  # the columns, categories, fill values, relations and classes of tables
     scaling: tuple[tuple[float, ...], ...] | None = None  # the features' means, and their deviations
+    has_offsets: bool = False  # without any, the scaling is that of features as float32 rounds them
     # Each of these is None where it is not known. An older checkpoint gives only what its network was told.
     fingerprint: str | None = None  # of the training graph
     num_features: int | None = None
@@ -54,7 +55,7 @@ class Encoding:
         if (self.fingerprint, self.schema) == (store.fingerprint, store.schema):
             return replace(own, scaling=self.scaling)
         self._check(store, own)
-        learnt: dict[str, Any] = {"scaling": self.scaling, "fingerprint": self.fingerprint} if self.fitted else {}
+        learnt = {name: getattr(self, name) for name in ("scaling", "has_offsets", "fingerprint") if self.fitted}
         classes = max(self.num_classes or 0, store.num_classes)
         return replace(own, num_classes=classes, num_relations=self.num_relations or own.num_relations, **learnt)
 
@@ -63,7 +64,7 @@ class Encoding:
         if self.scaling is None and not store.feature_offset.any():
             return None
         mean, std = self.scaling or (0, np.ones(store.num_features))
-        return np.array([np.subtract(mean, store.feature_offset), std], np.float32)
+        return np.array([np.subtract(mean, store.feature_offset * self.has_offsets), std], np.float32)
 
     def finds_scaled(self, store: Store, beyond_doubt: bool = True) -> bool:
         """Whether ``store``'s features are nearer to mean 0 and deviation 1 as they are than after this scaling."""
@@ -83,6 +84,7 @@ class Encoding:
             fitted=True,
             schema=store.schema,
             scaling=tuple(tuple(each.tolist()) for each in statistics) if self.standardize else None,
+            has_offsets=bool(store.feature_offset.any()),
             fingerprint=store.fingerprint,
             num_features=store.num_features,
             num_classes=store.num_classes,

@@ -32,6 +32,8 @@ class Graph:
         self.directions = len(DIRECTIONS) if self.encoding.direction_as_relation else 1
         self.num_relations = self.encoding.num_relations
         self.scaling = self.encoding.scaling_of(store)
+        # What the network never saw of a feature would be scaled out of all proportion, so it is rounded away again.
+        self._rounds = store.feature_offset.any() and not self.encoding.has_offsets
         self.resident: Tensor | None = None  # all features, scaled, on a GPU
         self.kept_edges: dict[Hashable, Any] | None = None  # None keeps none
 
@@ -81,7 +83,10 @@ class Graph:
         """
         x = aligned_empty((len(nodes), self.num_inputs), np.float32)
         scaling = np.empty((2, 0), np.float32) if self.scaling is None else self.scaling
-        _gather_rows(self.store.features, nodes.astype(np.int64, copy=False), scaling[0], scaling[1], x)
+        features, rows = self.store.features, nodes.astype(np.int64, copy=False)
+        if self._rounds:
+            features, rows = features[rows] + self.store.feature_offset.astype(np.float32), np.arange(len(rows))
+        _gather_rows(features, rows, scaling[0], scaling[1], x)
         if self.encoding.normalize_rows:
             own = x[:, : self.store.num_features]
             sums = np.abs(own).sum(axis=1, keepdims=True)

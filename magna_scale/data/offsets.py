@@ -33,5 +33,6 @@ def _offset(values: np.ndarray) -> float:
     with np.errstate(over="ignore"):
         before, after = (np.abs(each - each.astype(np.float32)).max() for each in (values, values - offset))
     varies = spread > 1e-12 * abs(offset)  # by more than float64's own rounding
-    matters = before >= 0.5 or (varies and before > FINEST_SHARE * spread)
+    merges = before >= 0.5 and len(np.unique(values.astype(np.float32))) < 0.99 * len(np.unique(values))
+    matters = merges or (varies and before > FINEST_SHARE * spread)
     return offset if matters and LEAST_GAIN * after <= before else 0.0

@@ -101,7 +101,8 @@ class MAGNAConv(nn.Module):
         value, src_score, dst_score = in_chunks(self.project, x)
         hop: Any = self._modules.get("hop_0")
         mask = None if hop is None else hop.mask(graph, adjacency)
-        out, weight = self.propagate(value, src_score, dst_score, adjacency, relation, mask=mask)
+        masked: dict[str, Any] = {} if mask is None else {"mask": mask}  # a subclass's propagate may take none
+        out, weight = self.propagate(value, src_score, dst_score, adjacency, relation, **masked)
         out = out.flatten(1)
         if hop is not None:
             hop.show_attention(weight, graph, adjacency)

@@ -91,8 +91,11 @@ def read_encoding(checkpoint: dict[str, Any]) -> Encoding:
 
 def state_as_encoding(state: dict[str, Any]) -> dict[str, Any]:
     """The fields of an encoding that a data module's state holds."""
-    scaling = None if state["scaling"] is None else tuple(map(tuple, state["scaling"].tolist()))
-    return {"fitted": True, "schema": state.get("schema"), "scaling": scaling, "standardize": scaling is not None}
+    known, scaling = {"fitted": True, "schema": state.get("schema")}, state["scaling"]
+    if scaling is None:
+        return {**known, "scaling": None, "standardize": False}
+    rows = tuple(map(tuple, scaling.tolist()))
+    return {**known, "scaling": rows, "standardize": True, "has_offsets": scaling.dtype == torch.float64}
 
 
 def load_weights(network: nn.Module, checkpoint: dict[str, Any]) -> None:

@@ -1,10 +1,14 @@
 """Where a result came from, and what casts doubt on it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from magna_scale.data.graph import Graph
+from magna_scale.data.readers.tables.files import table_files
+from magna_scale.data.store import MANIFEST
+from magna_scale.errors import InputError
 from magna_scale.runs.checkpoint import KEY
 from magna_scale.runs.data_settings import DataSettings
 from magna_scale.runs.directory import RunDirectory
@@ -19,16 +23,23 @@ def data_warnings(graph: Graph) -> Iterator[str]:
     yield from (note.removeprefix("Warning: ") for note in store.notes if note.startswith("Warning: "))
 
 
-def copy_warnings(dataset: str, run: Path) -> Iterator[str]:
+def copied_dataset(dataset: str, run: Path) -> Path | None:
     """A checkpoint names its data by an absolute path, which still leads to the old place once a project is copied."""
     named, here = Path(dataset), run.resolve()
     for above in [here, *here.parents] if named.is_absolute() else []:
         if named.is_relative_to(above):
-            return
+            break
         for depth in range(1, len(named.parts)):
-            if (twin := above.joinpath(*named.parts[-depth:])).is_dir() and twin.resolve() != named:
-                yield f"the checkpoint reads {named}, where it was trained; to read {twin}, name that as the dataset"
-                return
+            twin = above.joinpath(*named.parts[-depth:])
+            with suppress(InputError, OSError):
+                if twin.resolve() != named and ((twin / MANIFEST).is_file() or table_files(twin, "nodes")):
+                    return twin
+    return None
+
+
+def copy_warnings(dataset: str, run: Path) -> Iterator[str]:
+    if twin := copied_dataset(dataset, run):
+        yield f"the checkpoint reads {dataset}, where it was trained; to read {twin}, name that as the dataset"
 
 
 def checkpoint_warnings(

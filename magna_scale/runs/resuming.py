@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from magna_scale.data.datasets import find_store
-from magna_scale.data.readers.tables.source import READER_VERSION, TableSource
+from magna_scale.data.readers.tables.source import TableSource
 from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.schema import Schema
 from magna_scale.data.store import Store
@@ -14,6 +14,7 @@ from magna_scale.errors import InputError, listing
 from magna_scale.runs.checkpoint import KEY, DamagedCheckpoint, TrainingPosition, read_checkpoint, read_encoding
 from magna_scale.runs.data_settings import DataSettings
 from magna_scale.runs.directory import RunDirectory
+from magna_scale.runs.provenance import copied_dataset
 from magna_scale.runs.settings import Settings, differences
 
 log = logging.getLogger(__name__)
@@ -31,17 +32,18 @@ def named_run(root_dir: str | Path | None, ckpt_path: Path | None) -> RunDirecto
 def keep_own_store(run: RunDirectory, given: Path | None, data: DataSettings) -> None:
     """A run on tables continues on the store that it began with, even if the files have changed since.
 
-    A finished run does so only if an earlier reader made that store, as today's may read the same files otherwise.
+    A finished run does so only if an earlier reader made that store of these files, as today's may read them otherwise.
     """
     if not isinstance(data.source, TableSource) or not (status := run.read_status()):
         return
     if (checkpoint := _latest(run, given)[1]) is None or not checkpoint["global_step"]:
         return
     saved = checkpoint[KEY]
-    if saved["config"]["data"]["dataset"] != data.dataset:
+    dataset = saved["config"]["data"]["dataset"]
+    if data.dataset not in (dataset, str(copied_dataset(dataset, run.path))):
         return
     path = find_store(data.store_dir, data.source.name, saved["fingerprint"], read_encoding(checkpoint).schema)
-    if path and (not status["finished"] or Store(path).reader_version < READER_VERSION):
+    if path and (not status["finished"] or data.source.was_read_earlier_into(Store(path))):
         log.info("The run keeps its store, %s, whatever the tables now hold.", path)
         data.source = path
 

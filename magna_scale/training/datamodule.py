@@ -109,7 +109,7 @@ class GraphDataModule(DataSettings, LightningDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         store, rows = self.graph.store, self.graph.encoding.scaling
-        dtype = torch.float64 if store.feature_offset.any() else torch.float32
+        dtype = torch.float64 if self.graph.encoding.has_offsets else torch.float32
         scaling = None if rows is None else torch.tensor(rows, dtype=dtype)
         return {"seed": self.seed, "scaling": scaling, "schema": store.schema}
 

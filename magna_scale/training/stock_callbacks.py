@@ -1,7 +1,6 @@
 """What ``fit`` must know of Lightning's own callbacks, so that each works or is refused before training."""
 
 import logging
-from collections.abc import Iterable
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer, callbacks
@@ -72,7 +71,7 @@ def check_callbacks(trainer: Trainer, model: LightningModule, num_classes: int) 
             if any(isinstance(module, _BatchNorm) for module in model.modules()):
                 raise InputError(f"With batch norm, {name} adds an epoch past the run's end; use WeightAveraging.")
         if isinstance(callback, callbacks.EarlyStopping | callbacks.ModelCheckpoint) and callback.monitor:
-            _check_monitor(name, callback.monitor, callback.mode, _logged(trainer, num_classes), given)
+            _check_monitor(callback, _logged(trainer, num_classes), given)
 
 
 def swaps_weights(trainer: Trainer) -> bool:
@@ -96,9 +95,12 @@ def _logged(trainer: Trainer, num_classes: int) -> list[str]:
     return ["train_loss", *(f"val_{name}" for name in scores)]
 
 
-def _check_monitor(name: str, monitor: str, mode: str, logged: list[str], given: Iterable[Callback]) -> None:
+def _check_monitor(callback: Any, logged: list[str], given: list[Callback]) -> None:
+    name, monitor, mode = type(callback).__name__, callback.monitor, callback.mode
+    counter = monitor in ("epoch", "step") and isinstance(callback, callbacks.ModelCheckpoint)
+    rate = monitor.startswith("lr-") and any(isinstance(each, callbacks.LearningRateMonitor) for each in given)
     stock_only = all(type(each).__module__.startswith(("pytorch_lightning.", "magna_scale.")) for each in given)
-    if stock_only and monitor not in (*logged, "epoch", "step") and not monitor.startswith("lr-"):
+    if stock_only and not (monitor in logged or counter or rate):
         raise InputError(f"{name} monitors {monitor!r}, which is not logged; choose from {listing(logged)}.")
     metric = METRICS.get(monitor.removeprefix("val_"))
     if monitor in logged and mode != (better := metric.mode if metric else "min"):

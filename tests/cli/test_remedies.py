@@ -46,26 +46,48 @@ def test_a_run_is_not_extended_on_renamed_classes_or_categories(trained, capsys)
     assert checkpoint("run")["global_step"] == 2
 
 
-@pytest.mark.parametrize("finished", [True, False])
-def test_a_run_keeps_the_store_that_an_earlier_reader_made(finished, monkeypatch):
-    save()
+def fit_as_the_first_reader(monkeypatch, folder=".", finished=True):
+    """That reader rounded this feature to one value."""
+    save(f"{folder}/graph")
+    monkeypatch.chdir(folder)
     np.save("graph/features.npy", 1.7e9 + np.arange(60)[:, None])
     with monkeypatch.context() as earlier:
         earlier.setattr("magna_scale.data.readers.tables.features.subtract_offsets", lambda *_: None)
         earlier.setattr(source.TableSource, "signature", lambda self: self.earlier_signatures()[0])
         earlier.setattr(source, "READER_VERSION", 1)
         run(FIT) if finished else run(f"{FIT} {hook('Signal', name='SIGTERM', step=1)}", status=143)
-    own = checkpoint("run")["magna_scale"]["fingerprint"]
+    return checkpoint("run")["magna_scale"]["fingerprint"]
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_run_and_its_copy_keep_the_store_that_an_earlier_reader_made(finished, monkeypatch, tmp_path, capsys):
+    own = fit_as_the_first_reader(monkeypatch, "a", finished)
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
     assert read(category_columns=["colour"]).fingerprint != own
     run(f"{FIT} --trainer.max_epochs 3")
     run(f"test {BEST}")
     assert read_json("run/run.json")["fingerprint"] == read_json("run/test.json")["fingerprint"] == own
+    monkeypatch.chdir(tmp_path / "b")
+    run(f"{FIT} --trainer.max_epochs 3")
+    assert read_json("run/run.json")["fingerprint"] == own
+    save(change=lambda text: text.replace("spam", "spamx"))
+    run(f"{FIT} --trainer.max_epochs 4", status=2)
+    assert "the classes have lost spam" in capsys.readouterr().err
+
+
+def test_a_checkpoint_that_saw_a_rounded_feature_goes_on_seeing_it_so(monkeypatch):
+    fit_as_the_first_reader(monkeypatch)
+    shutil.copytree("graph", "later")
+    run(f"predict {BEST} --out own.parquet")
+    run(f"predict {BEST} --out later.parquet --data.dataset later")
+    assert predictions("later.parquet") == predictions("own.parquet")
 
 
 def test_a_copied_project_is_told_whose_tables_it_reads(monkeypatch, tmp_path, capsys):
     save("a/graph")
     monkeypatch.chdir("a")
     run(FIT)
+    Path("run/graph").mkdir()  # as a run that is named after its dataset
     run(f"predict {BEST}")
     assert "Warning" not in capsys.readouterr().out
     shutil.copytree(tmp_path / "a", tmp_path / "b")

@@ -7,9 +7,10 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pytest
-from table_files import EDGES, NODES, read, warnings_of, write
+from table_files import EDGES, NODES, read, warnings_of, write, write_rows
 
 from magna_scale import GraphDataModule, InputError
+from magna_scale.data.readers.tables.files import by_number, numbered_in_sequence
 from magna_scale.data.readers.tables.table import Table
 
 NO_EDGES = "source,target\n"
@@ -177,3 +178,119 @@ def test_many_parts_and_columns_make_few_and_short_queries(monkeypatch):
     assert read(wide).features.shape == (2, 100)
     assert len(queries) < 50
     assert max(query.count("CASE") for query in queries) < 20
+
+
+SPREAD = np.random.default_rng(0).permutation(40)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "doubted"),
+    [
+        ("customerId", [3, 9, "", 4], True),
+        ("ref", 500 + SPREAD, True),
+        ("ref", 10**12 + 7 * SPREAD, True),
+        ("ref", 100_000 + 997 * SPREAD, True),
+        ("steps", 3 + 997 * SPREAD, False),
+        ("income", 20_000 + 997 * SPREAD, False),
+        ("seen", 1_700_000_000 + 997 * SPREAD, False),
+    ],
+)
+def test_a_column_of_unique_numbers_is_doubted_only_if_it_looks_like_ids(name, values, doubted):
+    assert ("like an id" in warnings_of(read(with_column(values, name), fill_gaps="zero"))) == doubted
+
+
+@pytest.mark.parametrize(
+    ("labels", "warning"),
+    [
+        (["(0, 10]", "(10, 20]"], None),
+        (["Health", "Health, Safety and Environment"], None),
+        (["a", "b", "a, b"], "a list of labels"),
+        (["a|b", "b|c"], "a list of labels"),
+        (["a", 'c("a", "b")'], "a list of labels"),
+        (["[0, 1]", "[1, 2]"], "a list of labels"),
+        (["a", "b", "#VALUE!"], "counts as a class"),
+        (["a", "b", "-1,0"], "counts as a class"),
+    ],
+)
+def test_labels_are_doubted_by_their_form(labels, warning):
+    rows = [{"id": number, "label": label, "split": "train"} for number, label in enumerate(labels)]
+    write_rows(Path(write(edges=NO_EDGES), "nodes.csv"), rows)
+    assert warning in warnings_of(read()) if warning else not warnings_of(read())
+
+
+@pytest.mark.parametrize(
+    ("file", "warning"),
+    [("nodes/_delta_log/0.json", "is a Delta table"), ("nodes/_temporary/0", "finished"), ("features.npz", "not read")],
+)
+def test_files_that_cast_doubt_on_a_table_are_pointed_out(file, warning):
+    Path(write(), file).parent.mkdir(parents=True, exist_ok=True)
+    Path("graph", file).touch()
+    Path("graph/nodes").mkdir(exist_ok=True)
+    Path("graph/nodes.csv").rename("graph/nodes/0.csv")
+    assert warning in warnings_of(read())
+
+
+def test_padded_names_keep_their_order_and_two_counters_leave_it_in_doubt():
+    padded = [Path(f"{number:02x}.csv") for number in range(20)]
+    assert by_number(padded) == padded
+    assert numbered_in_sequence([Path(f"part-{number}-c000.csv") for number in range(3)])
+    assert not numbered_in_sequence([Path("01-2025.csv"), Path("12-2024.csv")])
+
+
+def test_a_large_feature_that_float32_holds_well_is_stored_as_it_is():
+    values = 10**9 + 100_003 * SPREAD
+    assert read(with_column(values)).features[:, 0].tolist() == values.astype(np.float32).tolist()
+
+
+@pytest.mark.parametrize("end", ["100000.0", "100000.00", "1e+05", "1.000000000000000000e+05"])
+def test_an_edge_end_that_is_written_as_a_float_reaches_its_node(end):
+    write(nodes="id,label\n7,a\n100000,b\n8,a\n", edges=f"source,target\n7,{end}\n7,8\n")
+    assert read(unknown_nodes="drop").col.tolist() == [1, 2, 0, 0]
+    write(nodes=f"id,label\n7,a\n{end},b\n8,a\n", edges="source,target\n7,100000\n7,8\n")
+    with pytest.raises(InputError, match="holds 100000, which the nodes table writes as"):
+        read(unknown_nodes="drop")
+
+
+def test_ids_that_were_rounded_before_they_became_text_are_noticed():
+    ids = 2**25 + np.arange(60)
+    nodes = "id,label\n" + "".join(f"{node},{node % 2}\n" for node in ids)
+    for ends in (ids, ids[:-2].astype(np.float32).astype(int)):
+        write(nodes=nodes, edges=NO_EDGES + "".join(f"{end},{ids[0]}\n" for end in ends))
+        assert ("as if they were rounded" in warnings_of(read())) == (ends is not ids)
+    write(nodes="id,label\n1.23456E+11,a\n1.23456E+11,b\n7,b\n", edges=NO_EDGES)
+    with pytest.raises(InputError, match="a long id that was rounded"):
+        read(duplicate_ids="first")
+
+
+def test_a_header_among_the_edges_is_not_added_as_a_node_in_silence():
+    write(edges=EDGES + "source,target,type\n")
+    assert "is added as a node" in warnings_of(read(unknown_nodes="add", fill_gaps="zero"))
+
+
+def test_many_slips_among_quoted_thousands_are_pointed_out():
+    assert "data.tables.decimal_point" in warnings_of(read(with_column(['"1,234"'] * 20 + ['"1,23"'] * 5)))
+
+
+def test_stray_quotation_marks_in_a_tsv_swallow_no_rows():
+    rows = 'id\tlabel\tnote\n1\ta\t"Big\n2\tb\tok\n3\ta\t12"\n4\tb\tok\n'
+    with pytest.raises(InputError, match="opens a quotation"):
+        read(write(nodes_tsv=rows, edges=NO_EDGES), ignore_columns=["note"])
+    write(nodes_tsv=rows.replace("\n2\tb\tok\n3\ta\t", "\n"), edges=NO_EDGES)
+    assert read(ignore_columns=["note"]).ids().tolist() == [1, 4]
+
+
+def test_a_databases_booleans_and_gaps_are_understood():
+    store = read(write(nodes="id,label,split,paid\n1,a,train,t\n2,b,NA,f\n3,b,\\N,t\n", edges=NO_EDGES))
+    assert (store.features[:, 0].tolist(), store.splits["train"].tolist()) == ([1, 0, 1], [0])
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("node,label,state\n1,a,ID\n2,b,WA\n", "has no header with a column 'id'"),
+        ('id,label\n1,"a \\"b\\" c"\n2,b\n', "Write a quotation mark within a cell as"),
+    ],
+)
+def test_a_refusal_names_the_real_cause(nodes, message):
+    with pytest.raises(InputError, match=message):
+        read(write(nodes=nodes, edges=NO_EDGES))

@@ -75,9 +75,10 @@ def test_the_schedule_spans_a_run_whose_accumulation_changes():
     [
         (stock("LearningRateFinder"), "does not take the callback LearningRateFinder"),
         (stock("EarlyStopping", monitor="val_acc"), "monitors 'val_acc', which is not logged; choose from"),
+        (stock("EarlyStopping", monitor="epoch"), "monitors 'epoch', which is not logged"),
         (f"{SWA} --trainer.max_epochs -1 --trainer.max_steps 9", "counts epochs"),
     ],
-    ids=["finder", "monitor", "epochs"],
+    ids=["finder", "monitor", "counter", "epochs"],
 )
 def test_a_callback_that_cannot_work_is_refused_before_training(flags, message, capsys):
     run(f"{FIT} {flags}", status=2)

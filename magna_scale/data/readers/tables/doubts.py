@@ -1,22 +1,40 @@
 """Warnings about what can be read, but is probably not what the user means."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
+from magna_scale.data.readers.tables.files import FEATURE_FILE, feature_file
 from magna_scale.data.readers.tables.numbers import LIKE_A_GAP
 from magna_scale.data.readers.tables.options import Tables
-from magna_scale.data.readers.tables.table import Table
+from magna_scale.data.readers.tables.table import EXACT_BELOW, ROUNDED_REMEDY, Table
 from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.schema import Feature
 
-LIKE_NO_LABEL = re.compile(r"-1|-9+|[?-]|unknown|unlabell?ed|none|missing")
+LIKE_NO_LABEL = re.compile(r"-(1|9+)([.,]0+)?|[?-]|unknown|unlabell?ed|none|missing|\(?blank\)?|#[a-z/0]+[!?]")
 MEASUREMENT = re.compile(r"[-+]?[0-9]*[.,][0-9]*[1-9][0-9]*([eE][-+]?[0-9]+)?")
-TOTAL = r"(?i)((grand|sub)[ -]?)?(totals?|sum|mean|average|summe|gesamt|totale|totaal|合计|合計):?"
-BOOKKEEPING = re.compile(r"index|level 0|(train|val|valid|validation|test) mask")
-ID_NAME = re.compile(r"(.* )?(id|no|nr|number|key|account)")
-TIME_NAME = re.compile(r".*(time|date|epoch|stamp).*|.* at")
+BRACKETED = re.compile(r"\[.*\]|\{.*\}|c?\(.*,.*\)", re.DOTALL)
+INTERVAL = re.compile(r"[(\[]\s*[-+]?([0-9.e+]+|inf),\s*[-+]?([0-9.e+]+|inf)\s*[)\]]", re.IGNORECASE)
+TOTAL = (
+    r"(?i)((grand|sub)[ -]?)?"
+    r"(all|totals?( g[eé]n[eé]ral)?|sum|mean|average|summe|gesamt(ergebnis|summe)?|totale|totaal|合计|合計):?"
+)
+BOOKKEEPING = re.compile(r"index|level 0|null dask index|(train|val|valid|validation|test) mask")
+ID_NAME = re.compile(r"(.* )?(id|no|nr|number|key|account|acct)")
+QUANTITY_NAME = re.compile(
+    r".*(time|date|epoch|stamp|created|amount|balance|income|salary|revenue|price|population|bytes|views|followers).*"
+    r"|.* (at|count)"
+)
+UNIX_TIMES = 1.2e9, 2e9  # 2008 to 2033
+# What else a folder of parts can hold, and what that says of the parts.
+UNFINISHED = {
+    "_delta_log": "is a Delta table, whose replaced and deleted rows are read too. Export it as plain Parquet",
+    ".hoodie": "is a Hudi table, whose replaced and deleted rows are read too. Export it as plain Parquet",
+    "_temporary": "holds _temporary, so the job that wrote it may not have finished. If so, write it again",
+}
 HUGE = 1e19  # float32 cannot hold its square
 
 
@@ -33,37 +51,72 @@ def class_doubts(names: list[str], labelled: int, options: Tables) -> Iterator[s
         )
     elif number := next(filter(MEASUREMENT.fullmatch, names), None):
         yield f"the label {number} looks like a measurement, and counts as a class. Put measurements into bins first"
-    known = set(names)
-    for name in names:
-        pieces = [piece.strip() for piece in re.split(r"[,;|]", name)]
-        if re.fullmatch(r"\[.*\]|\{.*\}|\(.*,.*\)", name, re.DOTALL) or (len(pieces) > 1 and known & {*pieces}):
-            yield f"the label {name[:60]} looks like a list of labels, and counts as one class. Give each node one"
-            break
+    for name in islice(_label_lists(names), 1):
+        yield f"the label {name[:60]} looks like a list of labels, and counts as one class. Give each node one"
+
+
+def _label_lists(names: list[str]) -> Iterator[str]:
+    """In a name such as "Health, Safety and Environment", some piece occurs nowhere else."""
+    pieces = {name: {piece.strip() for piece in re.split(r"[,;|]", name)} for name in names}
+    uses = Counter(piece for own in pieces.values() for piece in own)
+    intervals = [name for name in names if INTERVAL.fullmatch(name)]
+    bins = len(intervals) == len(names) and not all(name[0] + name[-1] in ("[]", "()") for name in intervals)
+    for name, own in pieces.items() if not bins else ():
+        shared = [uses[piece] > 1 for piece in own]
+        if BRACKETED.fullmatch(name) or (len(own) > 1 and (all(shared) or (any(shared) and ", " not in name))):
+            yield name
 
 
 def row_doubts(table: Table, id_key: str, features: np.ndarray, edges: np.ndarray) -> Iterator[str]:
     """A total, or a header again, is a node without edges. A last row that sums the others is a total by any name."""
-    sums = len(features) > 4 and features[-1].any() and not (edges == len(features) - 1).any()
+    linked = np.zeros(len(features), bool)
+    linked[edges] = True
+    sums = len(features) > 4 and features[-1].any() and not linked[-1]
     sums = sums and np.allclose(features[:-1].sum(axis=0, dtype=np.float64), features[-1], rtol=1e-3, atol=0)
     query = "SELECT node, id FROM nodes WHERE regexp_full_match(id, $1) OR id = $2 OR node = $3 ORDER BY node LIMIT 5"
     for node, name in table.rows(query, TOTAL, table.names[id_key], len(features) - 1 if sums else -1):
-        if not (edges == node).any():
+        if not linked[node]:
             yield f"the row {name!r} of {table.path.name} counts as a node; if it is a total or a header, remove it"
             break
+    large = table.arrays(
+        "SELECT node, n::FLOAT::DOUBLE = n AS exact FROM (SELECT node, TRY_CAST(id AS DOUBLE) AS n FROM nodes) "
+        f"WHERE abs(n) BETWEEN {EXACT_BELOW['FLOAT']} AND {EXACT_BELOW['DOUBLE']}"
+    )
+    exact, inexact = (linked[large["node"][side]] for side in (large["exact"], ~large["exact"]))
+    if exact.sum() >= 10 and len(inexact) >= 5 and not inexact.any():
+        yield f"the edges reach only those long ids that float32 can hold, as if they were rounded. {ROUNDED_REMEDY}"
 
 
-def feature_doubts(feature: Feature, block: np.ndarray) -> Iterator[str]:
-    name, key = feature["name"], column_key(feature["name"])
+def folder_doubts(nodes: Table, edges: Table) -> Iterator[str]:
+    for table in (nodes, edges):
+        for name, doubt in UNFINISHED.items():
+            if any((table.path / name).glob("*")):
+                yield f"{table.path.name} {doubt}"
+    if not feature_file(nodes.folder):
+        for path in islice(nodes.folder.glob("features.*"), 1):
+            yield f"{path.name} is not read. Features come as columns of the nodes, or as {FEATURE_FILE}"
+
+
+def feature_doubts(feature: Feature, block: np.ndarray, offset: float) -> Iterator[str]:
+    """``offset`` has been subtracted from the block's first column."""
+    name = feature["name"]
     remedy = "if it is none, list it in data.tables.ignore_columns"
-    if BOOKKEEPING.fullmatch(key):
+    if BOOKKEEPING.fullmatch(column_key(name)):
         yield f"column {name!r} counts as a feature; {remedy}"
-    elif feature["kind"] == "number" and _identifies(key, block[:, 0]):
+    elif feature["kind"] == "number" and _identifies(name, block[:, 0], offset):
         yield f"column {name!r} has another whole number for each node, like an id, and counts as a feature; {remedy}"
 
 
-def _identifies(key: str, values: np.ndarray) -> bool:
-    """Nearly all are enough, since float32 merges a few long ids."""
-    telling = ID_NAME.fullmatch(key) or (len(values) >= 20 and not TIME_NAME.fullmatch(key))
-    return bool(telling) and all(
-        (each == each.round()).all() and len(np.unique(each)) >= 0.99 * len(each) for each in (values[:256], values)
-    )
+def _identifies(name: str, values: np.ndarray, offset: float) -> bool:
+    """Nearly all must differ, since float32 merges a few long ids. Ids run on, or are long and of one length."""
+    for some in (values[:256], values):
+        known = some[~np.isnan(some)].astype(np.float64) + offset
+        if (known != known.round()).any() or len(np.unique(known)) < 0.99 * len(known):
+            return False
+    key = column_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+    if ID_NAME.fullmatch(key) or len(known) < 20 or QUANTITY_NAME.fullmatch(key):
+        return len(known) > 1 and bool(ID_NAME.fullmatch(key))
+    low, high = known.min(), known.max()
+    running = high - low < 2 * len(known) or (np.diff(known) > 0).all()
+    long = np.median(known) >= 1e6 or (low >= 1e4 and len(f"{low:.0f}") == len(f"{high:.0f}"))
+    return bool(running or long) and not UNIX_TIMES[0] <= low <= high <= UNIX_TIMES[1]

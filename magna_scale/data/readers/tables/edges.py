@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from magna_scale.data.readers.tables.numbers import LIKE_A_GAP
 from magna_scale.data.readers.tables.options import Tables
-from magna_scale.data.readers.tables.table import POINT_ZERO, ROUNDED_REMEDY, Table
+from magna_scale.data.readers.tables.scans import TEXT
+from magna_scale.data.readers.tables.table import EXPONENT, ROUNDED_REMEDY, Expression, Table
 from magna_scale.errors import InputError, listing
 
-EXPONENT = r"-?[0-9]([.,][0-9]+)?[eE][+][0-9]+"
+# Whole numbers that have lost no digit: 60.00, R's 1e+05, and the long form of numpy.savetxt.
+WHOLE_AS_FLOAT = r"-?((0|[1-9][0-9]{0,14})\.0+|[0-9](\.[0-9]{1,3}|\.[0-9]{15,})?e\+(0[0-9]|1[0-4]))"
 
 
 class Edges:
@@ -18,10 +21,9 @@ class Edges:
             "target": table.require(options.target_column, "target_column"),
         }
         self.type = table.optional(options.type_column, Tables.type_column, "type_column")
-        ids = [
-            name for (name,) in table.rows("SELECT id FROM nodes WHERE regexp_full_match(id, $1) LIMIT 1", POINT_ZERO)
-        ]
-        columns = {end: (key, table.ids(key, ids)) for end, key in self.ends.items()}
+        query = "SELECT any_value(id) FROM nodes WHERE regexp_full_match(id, $1) GROUP BY id LIKE '%.0'"
+        self.float_ids = [name for (name,) in table.rows(query, WHOLE_AS_FLOAT)]  # a sample
+        columns = {end: (key, self._end(key)) for end, key in self.ends.items()}
         if self.type:
             columns["type"] = self.type, table.name(self.type, relations or ())
         self.query = table.select(columns)
@@ -42,6 +44,10 @@ class Edges:
         )
         if added:
             self.notes.append(f"Nodes added, as edges name them: {added:,}")
+            query = "SELECT id FROM nodes ANTI JOIN listed USING (id) WHERE list_contains($1, lower(id)) LIMIT 1"
+            headers = [self.table.names[key].lower() for key in self.ends.values()]
+            for (name,) in self.table.rows(query, [*headers, *LIKE_A_GAP]):
+                self.notes.append(f"Warning: {name!r} is added as a node; if it is a header or a gap, remove its rows")
         return added
 
     def read(self, relations: list[str] | None) -> tuple[np.ndarray, np.ndarray | None]:
@@ -74,12 +80,33 @@ class Edges:
         self._describe(edges.shape[1], relations)
         return edges.T, types
 
+    def _end(self, key: str) -> Expression:
+        """Unless the nodes are named so too, a whole number that is written as a float names its node."""
+        text = self.table.ids(key, self.float_ids)
+
+        def plain(column: str, kind: str) -> str:
+            if self.float_ids or kind != TEXT:
+                return text(column, kind)
+            spelled = f"(contains({column}, '.') OR contains({column}, '+'))"
+            spelled += f" AND regexp_full_match({column}, '{WHOLE_AS_FLOAT}') AND TRY_CAST({column} AS DOUBLE) % 1 = 0"
+            return f"CASE WHEN {spelled} THEN {column}::DOUBLE::BIGINT::VARCHAR ELSE {text(column, kind)} END"
+
+        return plain
+
     def _refuse_shortened(self) -> None:
         """Spreadsheets and pandas write a long id as 1.23457E+11, which names no node to drop or to add."""
         for end, key in self.ends.items():
             query = f"SELECT {end} AS id FROM ({self.query}) WHERE regexp_full_match({end}, $1)"
             for (name,) in self.table.rows(f"FROM ({query}) ANTI JOIN nodes USING (id) LIMIT 1", EXPONENT):
                 raise self.table.refusal(key, f"holds {name}, a long id that was rounded as a float", ROUNDED_REMEDY)
+            if self.float_ids:
+                unknown = f"SELECT {end} AS name FROM ({self.query}) AS e ANTI JOIN nodes ON e.{end} = id"
+                query = (
+                    f"SELECT name, id FROM ({unknown}) JOIN nodes ON TRY_CAST(name AS DOUBLE) = TRY_CAST(id AS DOUBLE)"
+                )
+                for name, twin in self.table.rows(f"{query} WHERE regexp_full_match(id, $1) LIMIT 1", WHOLE_AS_FLOAT):
+                    problem = f"holds {name}, which the nodes table writes as {twin}"
+                    raise self.table.refusal(key, problem, "Save the ids of both tables as integers")
 
     def _unknown(self, end: str, known: np.ndarray) -> InputError:
         self._refuse_shortened()

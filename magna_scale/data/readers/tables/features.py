@@ -101,7 +101,10 @@ class Features:
 
     def _warn(self, blocks: list[tuple[Feature, np.ndarray]], starts: np.ndarray) -> None:
         table, listed = self.table, self.nodes.listed
-        doubts = [doubt for feature, block in blocks for doubt in feature_doubts(feature, block[:listed])][:5]
+        doubts: list[str] = []
+        for (feature, block), start in zip(blocks, starts, strict=False):
+            offset = 0 if self.offsets is None else self.offsets[start : start + 1].sum()
+            doubts += feature_doubts(feature, block[:listed], offset) if len(doubts) < 5 else ()
         if self.numbers.doubt is not None:
             row, column = self.numbers.doubt
             feature = blocks[starts.searchsorted(column, "right") - 1][0]

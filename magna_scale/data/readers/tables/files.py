@@ -39,7 +39,9 @@ def feature_file(folder: Path) -> Path | None:
 
 
 def by_number(files: list[Path]) -> list[Path]:
-    """part.2 before part.10."""
+    """part.2 before part.10. Names of one length are padded already, and may be hexadecimal."""
+    if len({len(str(path)) for path in files}) == 1:
+        return files
 
     def key(name: str) -> list[str | int]:
         return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", name))]
@@ -48,9 +50,10 @@ def by_number(files: list[Path]) -> list[Path]:
 
 
 def numbered_in_sequence(files: list[Path]) -> bool:
-    """Whether the names tell the order of the rows. Folders such as year=2020 regroup them."""
-    patterns = {(path.parent, re.sub(r"[0-9]+", "", path.name)) for path in files}
-    return len(patterns) == 1
+    """Whether the names tell the order of the rows: one number varies. Folders such as year=2020 regroup them."""
+    patterns = {(path.parent, re.sub(r"[0-9]+", "0", path.name)) for path in files}
+    numbers = zip(*(re.findall(r"[0-9]+", path.name) for path in files), strict=True)
+    return len(patterns) == 1 and sum(len(set(each)) > 1 for each in numbers) <= 1
 
 
 def _entries(folder: Path, names: list[str], what: str) -> list[Path]:

@@ -6,7 +6,7 @@ from magna_scale.data.readers.splitting import hashed_split
 from magna_scale.data.readers.tables.doubts import class_doubts
 from magna_scale.data.readers.tables.numbers import LIKE_A_GAP
 from magna_scale.data.readers.tables.options import Tables
-from magna_scale.data.readers.tables.table import Expression, Table, is_integer
+from magna_scale.data.readers.tables.table import EXPONENT, ROUNDED_REMEDY, Expression, Table, is_integer
 from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.source import SPLITS
 from magna_scale.errors import listing
@@ -90,7 +90,7 @@ class Nodes:
         else:
             name = "lower(trim(split))"
             query = f"SELECT split, id FROM nodes WHERE NOT list_contains($1, {name}) ORDER BY node LIMIT 1"
-            for value, node in table.rows(query, list(SIDES)):
+            for value, node in table.rows(query, [*SIDES, *LIKE_A_GAP]):
                 raise table.refusal(
                     self.split,
                     f"holds {value!r}, for node {node!r}",
@@ -111,11 +111,14 @@ class Nodes:
 
     def _note_duplicates(self) -> None:
         count = self.listed - len(self.rows)
+        query = "SELECT id FROM listed WHERE regexp_full_match(id, $1) GROUP BY id HAVING count(*) > 1 "
+        query += "ORDER BY min(rowid) LIMIT 1"
+        for (name,) in self.table.rows(query, EXPONENT):
+            raise self.table.refusal(self.id, f"repeats {name}, a long id that was rounded as a float", ROUNDED_REMEDY)
         if self.options.duplicate_ids is None:
-            query = "SELECT id FROM listed GROUP BY id HAVING count(*) > 1 ORDER BY min(rowid) LIMIT 1"
             raise self.table.refusal(
                 self.id,
-                f"repeats an id in {count:,} rows, such as {self.table.rows(query)[0][0]!r}",
+                f"repeats an id in {count:,} rows, such as {self.table.rows(query, '(?s).*')[0][0]!r}",
                 "Remove them, or set data.tables.duplicate_ids to first",
             )
         self.notes.append(f"Rows left out, as they repeat an id: {count:,}")

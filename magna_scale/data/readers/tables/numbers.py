@@ -56,8 +56,10 @@ class Numbers:
                 at_rows, at_places = (marks == mark).nonzero()
                 out[at_rows, columns[at_places]] = np.inf
         sure, doubtful = (Mark.COMMA, Mark.DOUBTFUL_COMMA) if self.comma else (Mark.POINT, Mark.DOUBTFUL_POINT)
-        could_be_slips = counts[sure] < counts[doubtful] and counts[sure] <= max(3, counts[doubtful] / 100)
-        if could_be_slips and (self.comma or any(scan.delimiter not in (",", None) for scan, _ in self.table.scans)):
+        # Commas between the cells speak for a decimal point. Otherwise a few sure cells may be slips.
+        by_commas = all(scan.delimiter in (",", None) for scan, _ in self.table.scans)
+        suspect = self.comma if by_commas else counts[sure] <= max(3, counts[doubtful] / 100)
+        if suspect and counts[sure] < counts[doubtful]:
             row, place = divmod(int((marks == doubtful).argmax()), len(keys))
             self.doubt = row, int(columns[place])
 
@@ -83,7 +85,8 @@ def as_number(column: str, kind: str, mark: str | None, to: str = "FLOAT") -> st
     return (
         f"coalesce({', '.join(f'TRY_CAST({each} AS {to})' for each in spellings)}, "
         f"CASE WHEN {is_gap(column)} THEN 'nan' "
-        f"ELSE CASE lower({text}) WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE 'inf' END END::{to})"
+        f"ELSE CASE lower({text}) WHEN 'true' THEN '1' WHEN 'false' THEN '0' WHEN 't' THEN '1' WHEN 'f' THEN '0' "
+        f"ELSE 'inf' END END::{to})"
     )
 
 

@@ -9,7 +9,7 @@ import duckdb
 import numpy as np
 
 from magna_scale.data.convert import ROWS_PER_BLOCK
-from magna_scale.data.readers.tables.doubts import row_doubts
+from magna_scale.data.readers.tables.doubts import folder_doubts, row_doubts
 from magna_scale.data.readers.tables.edges import Edges
 from magna_scale.data.readers.tables.features import Features
 from magna_scale.data.readers.tables.files import FEATURE_FILE, SUFFIXES, by_number, feature_file, table_files
@@ -18,6 +18,7 @@ from magna_scale.data.readers.tables.options import Tables
 from magna_scale.data.readers.tables.table import Table
 from magna_scale.data.schema import Schema
 from magna_scale.data.source import SPLITS, RawGraph, file_signature, split_warnings
+from magna_scale.data.store import MANIFEST, Store
 from magna_scale.errors import InputError, listing
 
 READER_VERSION = 2  # it rises whenever the same files can give another store
@@ -52,6 +53,11 @@ class TableSource:
             and (file.suffix.lower() != ".npy" or file.name == FEATURE_FILE)
         ]
         return [] if options.pop("decimal_point") else [self._signature(files, options)]
+
+    def was_read_earlier_into(self, store: Store) -> bool:
+        """Whether an earlier reader made ``store``, and no file was written since. A careful copy keeps these times."""
+        made = (store.path / MANIFEST).stat().st_mtime_ns
+        return store.reader_version < READER_VERSION and all(file.stat().st_mtime_ns <= made for file in self._files())
 
     def holds(self, path: Path) -> bool:
         """Whether a file there would be one of the tables, or a part of one."""
@@ -110,7 +116,8 @@ class TableSource:
 
         relations = edges.relations() if given is None else given["relations"]
         pairs, types = edges.read(relations)
-        notes += [f"Warning: {doubt}" for doubt in row_doubts(node_table, nodes.id, matrix, pairs)]
+        doubts = [*row_doubts(node_table, nodes.id, matrix, pairs), *folder_doubts(node_table, edge_table)]
+        notes += [f"Warning: {doubt}" for doubt in doubts]
         notes += split_warnings(labels, splits["train"], classes) if given is None else []
         return RawGraph(
             features=matrix,

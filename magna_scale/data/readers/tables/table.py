@@ -18,6 +18,7 @@ from magna_scale.errors import InputError, listing
 NAMELESS = re.compile(r"|unnamed: \d+|index level \d+")  # as pandas and R save their row numbers
 FRACTION = re.compile(r"FLOAT|DOUBLE|DECIMAL\(.*\)")
 POINT_ZERO = r"-?(0|[1-9][0-9]*)\.0"  # as pandas saves whole numbers beside a gap
+EXPONENT = r"-?[0-9]([.,][0-9]+)?[eE][+][0-9]+"
 EXACT_BELOW = {"FLOAT": 2**24, "DOUBLE": 2**53}  # from there on, a float stands for several whole numbers
 ROUNDED_REMEDY = "Save the ids as integers or as text, from where they were still exact"
 
@@ -161,6 +162,8 @@ class Table:
             cause = re.split(r"\n\s*\n|Possible (?:fixes|Solution)", str(error).partition(": ")[2])[0]
             cause = ". ".join(line.strip(" .")[:160] for line in cause.splitlines()[:4])
             remedy = "Save it as UTF-8" if "unicode" in cause.lower() else "Correct the file, or save it again"
+            if '\\"' in cause:
+                remedy = 'Write a quotation mark within a cell as "", as Spark does with option("escape", \'"\')'
             where = named[1].replace(str(self.scratch), str(self.folder)) if named else self.path
             raise InputError(f"{where} cannot be read: {cause}. {remedy}.") from error
 

@@ -41,8 +41,21 @@ def copy_rows(path: Path, copy: Path, expected: dict[str, str]) -> Header:
     remedy = "Set data.store_dir to a folder with room for the tables, unpacked."
     with writing(copy, remedy), copy.open("w", encoding="utf-8", newline="") as out:
         out.write("\n" * end)
-        out.writelines(empty_row.sub("\n", "\n" + piece)[1:] for piece in chain(top[end:], pieces))
+        for piece in chain(["".join([*top[end:], next(pieces, "")])], pieces):
+            if header.delimiter == "\t" and '"' in piece:
+                _refuse_stray_quotes(path, "\n" + piece, len(header.names))
+            out.write(empty_row.sub("\n", "\n" + piece)[1:])
     return header
+
+
+def _refuse_stray_quotes(path: Path, text: str, columns: int) -> None:
+    """Many programs write TSV without quoting. Two quotation marks would then make one cell of the rows between them."""
+    for cell in re.findall(r'[\t\n]("(?:[^"]++|"")*+")', text):
+        if columns > 1 and "\n" in cell and cell.count("\t") == cell.count("\n") * (columns - 1):
+            raise InputError(
+                f"{path} has a cell that opens a quotation, {cell.splitlines()[0][:60]!r}, which only a later row closes. "
+                "Remove that quotation mark, or save the table with quoting."
+            )
 
 
 def _pieces(path: Path) -> Iterator[str]:
@@ -63,10 +76,14 @@ def _find_header(path: Path, lines: list[str], expected: dict[str, str]) -> tupl
     (setting, anchor), keys = next(iter(expected.items())), set(map(column_key, expected.values()))
     best, most = None, 0
     widest: tuple[str, ...] = ()
+    above: set[tuple[int, int]] = set()  # below a header that lacks only the first column, a cell such as ID is data
     for start in range(len(lines)):
         for header, length in sorted(_readings(lines[start:]), key=lambda each: -len(each[0].names)):
             found, widest = keys.intersection(map(column_key, header.names)), max(widest, header.names, key=len)
-            if column_key(anchor) in found and len(found) > most:
+            shape = len(found), len(header.names)
+            if column_key(anchor) not in found:
+                above.add(shape)
+            elif len(found) > most and shape not in above:
                 best, most = (header, start + length), len(found)
         if most == len(keys):
             break
