@@ -218,7 +218,7 @@ from magna_scale.data import datasets, partition
 from magna_scale.data.readers import demo
 logging.basicConfig(level=logging.INFO, stream=sys.stdout)
 read = demo.DemoSource.read
-demo.DemoSource.read = lambda self: time.sleep(1) or read(self)
+demo.DemoSource.read = lambda self, scratch: time.sleep(1) or read(self, scratch)
 print("ready", flush=True)
 sys.stdin.read()
 store = datasets.open_store(demo.DemoSource(), pathlib.Path("stores"))

@@ -94,16 +94,18 @@ class Edges:
         return plain
 
     def _refuse_shortened(self) -> None:
-        """Spreadsheets and pandas write a long id as 1.23457E+11, which names no node to drop or to add."""
+        """Spreadsheets and pandas write a long id as 1.23457E+11, which names no node to drop or to add.
+
+        Nor does 100000, where the nodes have 1e+05.
+        """
         for end, key in self.ends.items():
             query = f"SELECT {end} AS id FROM ({self.query}) WHERE regexp_full_match({end}, $1)"
             for (name,) in self.table.rows(f"FROM ({query}) ANTI JOIN nodes USING (id) LIMIT 1", EXPONENT):
                 raise self.table.refusal(key, f"holds {name}, a long id that was rounded as a float", ROUNDED_REMEDY)
             if self.float_ids:
                 unknown = f"SELECT {end} AS name FROM ({self.query}) AS e ANTI JOIN nodes ON e.{end} = id"
-                query = (
-                    f"SELECT name, id FROM ({unknown}) JOIN nodes ON TRY_CAST(name AS DOUBLE) = TRY_CAST(id AS DOUBLE)"
-                )
+                equal = "TRY_CAST(name AS DOUBLE) = TRY_CAST(id AS DOUBLE)"
+                query = f"SELECT name, id FROM ({unknown}) JOIN nodes ON {equal}"
                 for name, twin in self.table.rows(f"{query} WHERE regexp_full_match(id, $1) LIMIT 1", WHOLE_AS_FLOAT):
                     problem = f"holds {name}, which the nodes table writes as {twin}"
                     raise self.table.refusal(key, problem, "Save the ids of both tables as integers")

@@ -1,6 +1,7 @@
 """A folder of tables as a source."""
 
 import re
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -56,8 +57,10 @@ class TableSource:
 
     def was_read_earlier_into(self, store: Store) -> bool:
         """Whether an earlier reader made ``store``, and no file was written since. A careful copy keeps these times."""
-        made = (store.path / MANIFEST).stat().st_mtime_ns
-        return store.reader_version < READER_VERSION and all(file.stat().st_mtime_ns <= made for file in self._files())
+        written = 0
+        with suppress(InputError):  # that reader passed over what it could not open
+            written = max(file.stat().st_mtime_ns for file in self._files())
+        return store.reader_version < READER_VERSION and written <= (store.path / MANIFEST).stat().st_mtime_ns
 
     def holds(self, path: Path) -> bool:
         """Whether a file there would be one of the tables, or a part of one."""

@@ -49,12 +49,12 @@ def copy_rows(path: Path, copy: Path, expected: dict[str, str]) -> Header:
 
 
 def _refuse_stray_quotes(path: Path, text: str, columns: int) -> None:
-    """Many programs write TSV without quoting. Two quotation marks would then make one cell of the rows between them."""
+    """Many programs write TSV without quoting. Two quotation marks would make one cell of the rows between."""
     for cell in re.findall(r'[\t\n]("(?:[^"]++|"")*+")', text):
         if columns > 1 and "\n" in cell and cell.count("\t") == cell.count("\n") * (columns - 1):
             raise InputError(
-                f"{path} has a cell that opens a quotation, {cell.splitlines()[0][:60]!r}, which only a later row closes. "
-                "Remove that quotation mark, or save the table with quoting."
+                f"{path} has a cell that opens a quotation, {cell.splitlines()[0][:60]!r}, which only a later row "
+                "closes. Remove that quotation mark, or save the table with quoting."
             )
 
 
