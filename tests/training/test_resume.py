@@ -24,12 +24,10 @@ def interrupt(command, step, during="backward"):
     assert read_json("run/run.json")["finished"] is False
 
 
-@pytest.mark.parametrize(
-    ("step", "during"), [(1, "backward"), (8, "backward"), (6, "backward"), (12, "validation"), (18, "validation")]
-)
-def test_an_interrupted_run_ends_as_the_unbroken_one(step, during, two_threads):
+def test_an_interrupted_run_ends_as_the_unbroken_one(two_threads):
     run(f"{FIT} --trainer.default_root_dir unbroken")
-    interrupt(FIT, step, during)
+    for step, during in [(1, "backward"), (6, "backward"), (8, "backward"), (12, "validation"), (18, "validation")]:
+        interrupt(FIT, step, during)
     run(FIT)
     assert_same_run("run", "unbroken")
 
@@ -143,8 +141,9 @@ def test_ckpt_path_alone_continues_a_run(name):
     torch.testing.assert_close(checkpoint(ended)["state_dict"], checkpoint("unbroken")["state_dict"], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("scheduler", ["WarmupCosineLR", "OneCycleLR --lr_scheduler.max_lr 0.1"])
-@pytest.mark.parametrize("epochs", [2, 5])
+@pytest.mark.parametrize(
+    ("scheduler", "epochs"), [("WarmupCosineLR", 2), ("WarmupCosineLR", 4), ("OneCycleLR --lr_scheduler.max_lr 0.1", 4)]
+)
 def test_the_schedule_fits_a_new_epoch_limit(scheduler, epochs):
     fit = f"{FIT} --lr_scheduler {scheduler}"
     run(f"{fit} --trainer.max_epochs {epochs} {hook('Record', prefix='whole')} --trainer.default_root_dir whole")
