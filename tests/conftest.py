@@ -1,3 +1,4 @@
+import gc
 import ipaddress
 import os
 import socket
@@ -25,6 +26,11 @@ def pytest_collection_modifyitems(items):
     total = Counter(item.path for item in items)
     slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
     items.sort(key=lambda item: first.get(item.path.name, -slow[item.path] / total[item.path]))
+
+
+def pytest_collection_finish():
+    """Spare each later garbage collection the imported libraries."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,9 @@ import socket
 import sys
 import tempfile
 from functools import partial
+from multiprocessing import forkserver
 from pathlib import Path
+from unittest import mock
 
 import torch
 from commands import TIMEOUT, child_environment
@@ -19,7 +21,7 @@ from commands import TIMEOUT, child_environment
 from magna_scale.cli import main
 
 SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(["magna_scale.cli.commands.fit", "torch_geometric", "pretend_gpus"])
+SERVER.set_forkserver_preload(["fork_server"])
 
 
 def free_port():
@@ -34,6 +36,8 @@ def fork(command, status=0, ranks=1):
 
 def fork_call(function, status=0, ranks=1, **variables):
     """The same for any function that can be pickled. It returns the exit status, or None for 0."""
+    with mock.patch.dict(os.environ, child_environment()):  # the server finds what it preloads only through PYTHONPATH
+        forkserver.ensure_running()
     port = free_port()
     with tempfile.NamedTemporaryFile() as log:
         processes = []
