@@ -144,6 +144,7 @@ def convert_until_killed():
     main(["prepare", "--data.dataset", "graph"])
 
 
+@pytest.mark.slow
 def test_what_a_killed_conversion_leaves_is_removed_by_the_next():
     write()
     fork_call(convert_until_killed, -signal.SIGKILL)

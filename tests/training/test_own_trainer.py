@@ -63,6 +63,7 @@ def fork_after_a_forward_pass():
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
+@pytest.mark.slow
 def test_a_fork_after_the_kernels_have_run_is_told_to_spawn():
     fork_call(fork_after_a_forward_pass, NUMBA_THREADING_LAYER="omp")
 
