@@ -141,9 +141,8 @@ def test_ckpt_path_alone_continues_a_run(name):
     torch.testing.assert_close(checkpoint(ended)["state_dict"], checkpoint("unbroken")["state_dict"], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(
-    ("scheduler", "epochs"), [("WarmupCosineLR", 2), ("WarmupCosineLR", 4), ("OneCycleLR --lr_scheduler.max_lr 0.1", 4)]
-)
+@pytest.mark.parametrize("scheduler", ["WarmupCosineLR", "OneCycleLR --lr_scheduler.max_lr 0.1"])
+@pytest.mark.parametrize("epochs", [2, 5])
 def test_the_schedule_fits_a_new_epoch_limit(scheduler, epochs):
     fit = f"{FIT} --lr_scheduler {scheduler}"
     run(f"{fit} --trainer.max_epochs {epochs} {hook('Record', prefix='whole')} --trainer.default_root_dir whole")
