@@ -56,3 +56,10 @@ def test_a_run_of_format_2_predicts_as_it_did_and_continues():
     assert predictions("run/predictions.parquet")[0][:3] == ("n0", "ham", pytest.approx([0.60751, 0.39249], abs=1e-5))
     run("fit --config run/config.yaml --trainer.max_epochs 4 --trainer.default_root_dir run")
     assert [row["step"] for row in metrics("run")] == ["3", "7", "11", "15"]
+
+
+def test_a_checkpoint_that_holds_its_encoding_predicts_as_it_did():
+    shutil.copytree(V3, ".", dirs_exist_ok=True)  # trained on the store beside it, with its paths made relative
+    run("predict --ckpt_path with_encoding.ckpt --out predictions.parquet")
+    first = predictions("predictions.parquet")[0]
+    assert first[:3] == ("007", "cat", pytest.approx([0.73802, 0.26198], abs=1e-5))
