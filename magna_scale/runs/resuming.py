@@ -40,7 +40,7 @@ def keep_own_store(run: RunDirectory, given: Path | None, data: DataSettings) ->
         return
     saved = checkpoint[KEY]
     dataset = saved["config"]["data"]["dataset"]
-    if data.dataset not in (dataset, str(copied_dataset(dataset, run.path))):
+    if data.dataset != dataset and Path(data.dataset) != copied_dataset(dataset, run.path):
         return
     path = find_store(data.store_dir, data.source.name, saved["fingerprint"], read_encoding(checkpoint).schema)
     if path and (not status["finished"] or data.source.was_read_earlier_into(Store(path))):

@@ -95,8 +95,10 @@ def _logged(trainer: Trainer, num_classes: int) -> list[str]:
     return ["train_loss", *(f"val_{name}" for name in scores)]
 
 
-def _check_monitor(callback: Any, logged: list[str], given: list[Callback]) -> None:
-    name, monitor, mode = type(callback).__name__, callback.monitor, callback.mode
+def _check_monitor(
+    callback: callbacks.EarlyStopping | callbacks.ModelCheckpoint, logged: list[str], given: list[Callback]
+) -> None:
+    name, monitor, mode = type(callback).__name__, str(callback.monitor), callback.mode
     counter = monitor in ("epoch", "step") and isinstance(callback, callbacks.ModelCheckpoint)
     rate = monitor.startswith("lr-") and any(isinstance(each, callbacks.LearningRateMonitor) for each in given)
     stock_only = all(type(each).__module__.startswith(("pytorch_lightning.", "magna_scale.")) for each in given)

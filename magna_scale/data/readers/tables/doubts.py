@@ -30,7 +30,7 @@ QUANTITY_NAME = re.compile(
 )
 UNIX_TIMES = 1.2e9, 2e9  # 2008 to 2033
 # What else a folder of parts can hold, and what that says of the parts.
-UNFINISHED = {
+FOLDER_DOUBTS = {
     "_delta_log": "is a Delta table, whose replaced and deleted rows are read too. Export it as plain Parquet",
     ".hoodie": "is a Hudi table, whose replaced and deleted rows are read too. Export it as plain Parquet",
     "_temporary": "holds _temporary, so the job that wrote it may not have finished. If so, write it again",
@@ -57,11 +57,11 @@ def class_doubts(names: list[str], labelled: int, options: Tables) -> Iterator[s
 
 def _label_lists(names: list[str]) -> Iterator[str]:
     """In a name such as "Health, Safety and Environment", some piece occurs nowhere else."""
+    if all(map(INTERVAL.fullmatch, names)) and any(name[0] + name[-1] not in ("[]", "()") for name in names):
+        return  # bins, such as (0, 10]
     pieces = {name: {piece.strip() for piece in re.split(r"[,;|]", name)} for name in names}
     uses = Counter(piece for own in pieces.values() for piece in own)
-    intervals = [name for name in names if INTERVAL.fullmatch(name)]
-    bins = len(intervals) == len(names) and not all(name[0] + name[-1] in ("[]", "()") for name in intervals)
-    for name, own in pieces.items() if not bins else ():
+    for name, own in pieces.items():
         shared = [uses[piece] > 1 for piece in own]
         if BRACKETED.fullmatch(name) or (len(own) > 1 and (all(shared) or (any(shared) and ", " not in name))):
             yield name
@@ -89,7 +89,7 @@ def row_doubts(table: Table, id_key: str, features: np.ndarray, edges: np.ndarra
 
 def folder_doubts(nodes: Table, edges: Table) -> Iterator[str]:
     for table in (nodes, edges):
-        for name, doubt in UNFINISHED.items():
+        for name, doubt in FOLDER_DOUBTS.items():
             if any((table.path / name).glob("*")):
                 yield f"{table.path.name} {doubt}"
     if not feature_file(nodes.folder):
@@ -114,8 +114,10 @@ def _identifies(name: str, values: np.ndarray, offset: float) -> bool:
         if (known != known.round()).any() or len(np.unique(known)) < 0.99 * len(known):
             return False
     key = column_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-    if ID_NAME.fullmatch(key) or len(known) < 20 or QUANTITY_NAME.fullmatch(key):
-        return len(known) > 1 and bool(ID_NAME.fullmatch(key))
+    if ID_NAME.fullmatch(key):
+        return len(known) > 1
+    if len(known) < 20 or QUANTITY_NAME.fullmatch(key):
+        return False
     low, high = known.min(), known.max()
     running = high - low < 2 * len(known) or (np.diff(known) > 0).all()
     long = np.median(known) >= 1e6 or (low >= 1e4 and len(f"{low:.0f}") == len(f"{high:.0f}"))

@@ -103,8 +103,10 @@ class Features:
         table, listed = self.table, self.nodes.listed
         doubts: list[str] = []
         for (feature, block), start in zip(blocks, starts, strict=False):
+            if len(doubts) == 5:
+                break
             offset = 0 if self.offsets is None else self.offsets[start : start + 1].sum()
-            doubts += feature_doubts(feature, block[:listed], offset) if len(doubts) < 5 else ()
+            doubts += feature_doubts(feature, block[:listed], offset)
         if self.numbers.doubt is not None:
             row, column = self.numbers.doubt
             feature = blocks[starts.searchsorted(column, "right") - 1][0]
