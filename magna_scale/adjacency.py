@@ -42,6 +42,9 @@ class Adjacency:
     checked_types: tuple[Tensor, int] | None = None
     # How many edges are self-loops, if known. Counting them on a GPU would mean waiting too.
     num_loops: int | None = None
+    # For a sampled subgraph: looks up its nodes' degrees in the whole graph. Most networks never ask.
+    whole_degrees: Callable[[], Tensor] | None = None
+    _degrees: Tensor | None = None
 
     @opaque
     @torch.inference_mode(False)  # what is built during evaluation may be reused for training
@@ -85,6 +88,7 @@ class Adjacency:
         edge_id = None if self.edge_id is None else move(self.edge_id)
         moved = Adjacency._from_csr(move(self.rowptr), move(self.col), edge_id)
         moved.num_loops = csr.count_loops(self.rowptr.numpy(), self.col.numpy()) if self.col.is_cpu else self.num_loops
+        moved.whole_degrees = self.whole_degrees
         return moved
 
     @torch.inference_mode(False)
@@ -97,6 +101,20 @@ class Adjacency:
             else:
                 self._targets = _targets_on_device(self.rowptr, self.num_edges)
         return self._targets
+
+    @opaque
+    @torch.inference_mode(False)
+    def degrees(self) -> Tensor:
+        """One more than each node's number of edges from other nodes, [N]. A batch gives those of the whole graph."""
+        if self._degrees is None:
+            if self.whole_degrees is not None:
+                self._degrees = self.whole_degrees().to(self.col.device)
+            elif self.col.is_cpu:
+                self._degrees = torch.from_numpy(csr.degrees(self.rowptr.numpy(), self.col.numpy()))
+            else:
+                proper = (self.col != self.targets()).int()
+                self._degrees = proper.new_ones(self.num_nodes).index_add_(0, self.targets(), proper)
+        return self._degrees
 
     def edge_index(self) -> Tensor:
         """The sorted edges, [2, E] int64."""
@@ -127,7 +145,14 @@ class Adjacency:
         """The graph with exactly one loop a node, last among its edges. Node i's has the ``edge_id`` E + i."""
         if self._looped is None:
             self._looped = _looped_on_cpu(self) if self.col.is_cpu else _looped_on_device(self)
+            self._looped.whole_degrees = self.whole_degrees
         return self._looped
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy of a batch takes its degrees along, and not the whole graph."""
+        if self.whole_degrees is None:
+            return vars(self)
+        return {**vars(self), "whole_degrees": self.degrees().clone}
 
     def __repr__(self) -> str:
         return f"Adjacency(num_nodes={self.num_nodes}, num_edges={self.num_edges})"

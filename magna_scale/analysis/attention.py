@@ -55,7 +55,7 @@ class _Observed(AllAtOnce):
         attended, relation = conv.attended_edges(self.adjacency, self.edge_type)
         diffused, weights = conv.propagate(*conv.project(norm(x)), attended, relation)
         for weight in weights:
-            self.rows.add(conv, as_matrix(attended, weight))
+            self.rows.add(conv, attended, as_matrix(attended, weight))
         return x, diffused.flatten(1)
 
 
@@ -67,7 +67,7 @@ class DiffusionRows:
         self.nodes = self.distance = np.empty(0, np.int64)
         self.blocks: dict[MAGNAConv, list[np.ndarray]] = {}
 
-    def add(self, conv: MAGNAConv, attention: csr_array) -> None:
+    def add(self, conv: MAGNAConv, adjacency: Adjacency, attention: csr_array) -> None:
         if not self.blocks:
             edges = csr_array((np.ones(attention.nnz), attention.indices, attention.indptr), attention.shape)
             distance = dijkstra(edges, indices=self.node, limit=conv.hops)
@@ -79,6 +79,9 @@ class DiffusionRows:
         for _ in range(conv.hops):
             row = (1 - conv.alpha) * (row @ attention)
             row[self.node] += conv.alpha
+        if conv.degree_normalization:
+            degrees = adjacency.degrees().cpu().numpy()
+            row *= np.sqrt(degrees[self.node] / degrees)
         self.blocks.setdefault(conv, []).append(row[self.nodes])
 
     def result(self) -> MultiHopAttention:

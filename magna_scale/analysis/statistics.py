@@ -37,4 +37,4 @@ class AttentionStatistics:
         block.discrepancies.append(discrepancy(attention))
         block.eigenvalues.append(eigenvalues(attention, self.subgraph))
         if self.rows is not None:
-            self.rows.add(conv, attention)
+            self.rows.add(conv, adjacency, attention)

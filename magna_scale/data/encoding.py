@@ -12,7 +12,15 @@ from magna_scale.errors import InputError
 from magna_scale.tasks.multiclass import Multiclass
 
 # The data keys that are part of an encoding.
-CHOICES = "use_features", "symmetrize", "standardize", "normalize_rows", "label_input", "direction_as_relation"
+CHOICES = (
+    "use_features",
+    "symmetrize",
+    "standardize",
+    "feature_power",
+    "normalize_rows",
+    "label_input",
+    "direction_as_relation",
+)
 SAMPLE_ROWS = 4096
 
 
@@ -23,6 +31,7 @@ class Encoding:
     use_features: bool = True
     symmetrize: bool = True
     standardize: bool = False
+    feature_power: float = 1.0
     normalize_rows: bool = False
     label_input: bool = False
     direction_as_relation: bool = False

@@ -36,6 +36,7 @@ class Graph:
         self._rounds = store.feature_offset.any() and not self.encoding.has_offsets
         self.resident: Tensor | None = None  # all features, scaled, on a GPU
         self.kept_edges: dict[Hashable, Any] | None = None  # None keeps none
+        self._degrees: Tensor | None = None
 
     def part(self, nodes: np.ndarray, rowptr: np.ndarray, col: np.ndarray, edges: np.ndarray) -> "Graph":
         """As ``Store.part``, with this graph's encoding."""
@@ -47,6 +48,12 @@ class Graph:
 
     def targets(self, nodes: np.ndarray) -> Tensor:
         return torch.from_numpy(self.store.labels[nodes])
+
+    def degrees(self, nodes: Tensor) -> Tensor:
+        """As ``Adjacency.degrees``, on the device of ``nodes``. All are counted once, and kept there."""
+        if self._degrees is None or self._degrees.device != nodes.device:
+            self._degrees = torch.from_numpy(csr.degrees(self.store.rowptr, self.store.col)).to(nodes.device)
+        return self._degrees.index_select(0, nodes)
 
     @torch.inference_mode(False)
     def keep_features_on(self, device: torch.device) -> None:
@@ -69,7 +76,7 @@ class Graph:
 
     def release(self) -> None:
         """Give up what is kept on a GPU."""
-        self.resident = self.kept_edges = None
+        self.resident = self.kept_edges = self._degrees = None
 
     def features_on(self, device: torch.device, nodes: np.ndarray) -> Tensor:
         if self.resident is None or self.resident.device != device:
@@ -87,8 +94,10 @@ class Graph:
         if self._rounds:
             features, rows = features[rows] + self.store.feature_offset.astype(np.float32), np.arange(len(rows))
         _gather_rows(features, rows, scaling[0], scaling[1], x)
+        own = x[:, : self.store.num_features]
+        if self.encoding.feature_power != 1:
+            np.copysign(np.abs(own) ** self.encoding.feature_power, own, out=own)
         if self.encoding.normalize_rows:
-            own = x[:, : self.store.num_features]
             sums = np.abs(own).sum(axis=1, keepdims=True)
             own /= np.where(sums > 0, sums, 1)
         if self.label_input:

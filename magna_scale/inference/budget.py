@@ -40,8 +40,10 @@ def working_bytes(network: MAGNA, sizes: Sizes, fused: bool = True) -> int:
     # Source, target and weight; then the relation; then what sorting and the reference backend add.
     per_edge = 13 + 8 * bool(args["num_relations"]) + 56 * bool(args["top_k"]) + 40 * (not fused)
     channels = network.hidden_channels // args["heads"]
+    normalized = args.get("degree_normalization", False)  # it counts each node's edges, and copies the head
+    per_edge += 5 * normalized
     # The head as it arrives and as ranks exchange it, its start, and two states; then offsets and row sums.
-    per_node = FLOAT * (5 if fused else 8) * (channels + 2) + 48
+    per_node = FLOAT * ((5 if fused else 8) + normalized) * (channels + 2) + 48
     per_row = FLOAT * (network.in_channels + network.out_channels + (args["expansion"] + 6) * network.hidden_channels)
     partial_sums = FLOAT * channels * sizes.edges // 256
     edges = sizes.edges + sizes.nodes
@@ -81,7 +83,7 @@ def host_working_bytes(network: MAGNA, sizes: Sizes) -> int:
     if network.backend in ("reference", "triton"):
         return edges + results + working_bytes(network, sizes, fused=False) * number // FLOAT
     # The head as it is held and as ranks exchange it, three states, and the outcome.
-    head = number * channels * (5 * sizes.nodes + sizes.nodes * (sizes.rows < sizes.nodes))
+    head = number * channels * sizes.nodes * (5 + (sizes.rows < sizes.nodes) + args.get("degree_normalization", False))
     per_row = number * (network.in_channels + network.out_channels + (args["expansion"] + 6) * network.hidden_channels)
     return edges + max(head, results) + per_row * min(sizes.chunk, sizes.nodes)
 

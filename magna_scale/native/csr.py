@@ -102,3 +102,17 @@ def renumber(
                 edge_id[np.uint64(count)] = edge
             count += 1
         new_rowptr[place + 1] = count
+
+
+def degrees(rowptr: np.ndarray, col: np.ndarray) -> np.ndarray:
+    """One more than each row's number of entries off the diagonal, as int32."""
+    counts = np.ones(len(rowptr) - 1, np.int32)
+    _add_proper_edges(rowptr, col, counts)
+    return counts
+
+
+@kernel()
+def _add_proper_edges(rowptr: np.ndarray, col: np.ndarray, counts: np.ndarray) -> None:
+    for node in range(len(counts)):
+        for edge in range(rowptr[node], rowptr[node + 1]):
+            counts[node] += col[edge] != node

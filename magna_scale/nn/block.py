@@ -1,4 +1,6 @@
-"""One MAGNA block: attention diffusion and a feed-forward layer, each normalised and with a residual."""
+"""MAGNA's blocks: the paper's, and a shallow one for graphs with few labels."""
+
+from abc import ABC, abstractmethod
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,27 +12,11 @@ from magna_scale.nn.schedule import AllAtOnce, Rows, Schedule
 from magna_scale.ops.dropout import Dropout
 
 
-class MAGNABlock(nn.Module):
-    """Wraps a convolution whose input and output are equally wide. The options are ``MAGNA``'s."""
+class Block(nn.Module, ABC):
+    """Wraps a convolution whose input and output are equally wide."""
 
-    def __init__(
-        self, conv: MAGNAConv, *, dropout: float, layer_norm: bool, feed_forward: bool, expansion: int
-    ) -> None:
-        super().__init__()
-        channels = conv.out_channels
-        norm = nn.LayerNorm if layer_norm else nn.Identity
-        self.norm = norm(channels)
-        self.conv = conv
-        self.lin_out = Linear(channels, channels)
-        self.dropout = Dropout(dropout)
-        self.feed_forward = None
-        if feed_forward:
-            self.feed_forward = nn.Sequential(
-                norm(channels),
-                Linear(channels, expansion * channels),
-                nn.ReLU(inplace=True),
-                Linear(expansion * channels, channels),
-            )
+    norm: nn.Module
+    conv: MAGNAConv
 
     def forward(self, x: Tensor, adjacency: Adjacency, edge_type: Tensor | None, rows: int | None = None) -> Tensor:
         """All rows of the output, or the first ``rows``."""
@@ -40,9 +26,63 @@ class MAGNABlock(nn.Module):
         x, diffused = schedule.convolve(self.conv, self.norm, x)
         return schedule.map_rows(self.combine, x, diffused)
 
+    @abstractmethod
     def combine(self, x: Tensor, diffused: Tensor) -> Tensor:
         """Everything after the convolution, which treats each row alone."""
-        x = x + self.dropout(self.lin_out(diffused))
+
+
+class MAGNABlock(Block):
+    """Attention diffusion and a feed-forward layer, each normalised and with a residual. The options are ``MAGNA``'s.
+
+    Both branches are multiplied by ``scale`` before they are added.
+    """
+
+    scale = 1.0  # for blocks that were pickled without it
+
+    def __init__(
+        self,
+        conv: MAGNAConv,
+        *,
+        dropout: float,
+        layer_norm: bool,
+        feed_forward: bool,
+        expansion: int,
+        scale: float = 1.0,
+    ) -> None:
+        super().__init__()
+        channels = conv.out_channels
+        norm = nn.LayerNorm if layer_norm else nn.Identity
+        self.norm = norm(channels)
+        self.conv = conv
+        self.lin_out = Linear(channels, channels)
+        self.dropout, self.scale = Dropout(dropout), scale
+        self.feed_forward = None
+        if feed_forward:
+            self.feed_forward = nn.Sequential(
+                norm(channels),
+                Linear(channels, expansion * channels),
+                nn.ReLU(inplace=True),
+                Linear(expansion * channels, channels),
+            )
+
+    def combine(self, x: Tensor, diffused: Tensor) -> Tensor:
+        x = x.add(self.dropout(self.lin_out(diffused)), alpha=self.scale)
         if self.feed_forward is None:
             return F.elu(x)
-        return x + self.dropout(self.feed_forward(x))
+        return x.add(self.dropout(self.feed_forward(x)), alpha=self.scale)
+
+
+class ShallowBlock(Block):
+    """Attention diffusion of the input as it is, and an ELU. It learns nothing but its attention.
+
+    The result replaces the share ``scale`` of the input.
+    """
+
+    def __init__(self, conv: MAGNAConv, *, dropout: float, scale: float) -> None:
+        super().__init__()
+        conv.lin_value = nn.Identity()
+        self.norm, self.conv, self.dropout, self.scale = nn.Identity(), conv, Dropout(dropout), scale
+
+    def combine(self, x: Tensor, diffused: Tensor) -> Tensor:
+        out = F.elu(diffused)
+        return self.dropout(out if self.scale == 1 else x.lerp(out, self.scale))

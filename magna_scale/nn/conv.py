@@ -1,6 +1,8 @@
 """Multi-head attention diffusion as a graph convolution."""
 
+import math
 import sys
+from functools import partial
 from typing import Any
 
 import torch
@@ -31,8 +33,14 @@ class MAGNAConv(nn.Module):
         top_k: Attend only to this many of the best edges into each node, per head.
         edge_dropout: Chance of dropping an edge for a head while training. Self-loops always stay.
         add_self_loops: Give every node exactly one self-loop, in place of any that it has.
+        attention_scale: Multiplies the attention scores. Below 1, attention is learnt more slowly and overfits less;
+            0 gives a plain mean.
+        degree_normalization: Divide the values by the root of their node's degree before diffusing, and multiply
+            the result by it. With uniform attention, that diffuses along GCN's symmetric matrix.
         backend: auto, numba (CPU), triton (CUDA) or reference. They agree up to rounding.
     """
+
+    attention_scale, degree_normalization = 1.0, False  # for layers that were pickled without them
 
     def __init__(
         self,
@@ -48,17 +56,21 @@ class MAGNAConv(nn.Module):
         top_k: int | None = None,
         edge_dropout: float = 0.0,
         add_self_loops: bool = True,
+        attention_scale: float = 1.0,
+        degree_normalization: bool = False,
         backend: str = "auto",
     ) -> None:
         super().__init__()
         check_count("in_channels", in_channels)
         check_width("out_channels", out_channels, heads)
         check_options(hops, alpha, negative_slope, top_k, edge_dropout, backend)
+        if not 0 <= attention_scale < math.inf:
+            raise InputError(f"attention_scale is {attention_scale}; set it to 0 or more.")
         self.in_channels, self.out_channels, self.heads = in_channels, out_channels, heads
         self.hops, self.alpha, self.negative_slope = hops, alpha, negative_slope
         self.num_relations, self.share_weights = num_relations, share_weights
-        self.top_k, self.edge_dropout = top_k, edge_dropout
-        self.add_self_loops, self.backend = add_self_loops, backend
+        self.top_k, self.edge_dropout, self.attention_scale = top_k, edge_dropout, attention_scale
+        self.add_self_loops, self.degree_normalization, self.backend = add_self_loops, degree_normalization, backend
 
         def projection() -> nn.Linear:
             return Linear(in_channels, out_channels, bias=False)
@@ -66,7 +78,7 @@ class MAGNAConv(nn.Module):
         def head_vectors(*leading: int) -> nn.Parameter:
             return nn.Parameter(torch.empty(*leading, heads, out_channels // heads))
 
-        self.lin_value = projection()
+        self.lin_value: nn.Module = projection()
         self.lin_src = None if share_weights else projection()
         self.lin_dst = None if share_weights else projection()
         self.att_src, self.att_dst = head_vectors(), head_vectors()
@@ -171,7 +183,7 @@ class MAGNAConv(nn.Module):
         """The part that treats each head alone, for ``heads``: diffused values, and weights [H, E]."""
         table = None
         if self.relation is not None and self.att_relation is not None:
-            table = (self.relation.tanh() * self.att_relation).sum(-1)[:, heads]
+            table = (self.relation.tanh() * self.att_relation).sum(-1)[:, heads] * self.attention_scale
         weight = edge_softmax(
             src_score,
             dst_score,
@@ -185,11 +197,17 @@ class MAGNAConv(nn.Module):
         )
         if mask is not None:
             weight = _masked(weight, mask.to(weight.dtype), adjacency, self.add_self_loops)
-        return diffuse(value, weight, adjacency, hops=self.hops, alpha=self.alpha, backend=self.backend), weight
+        hops = partial(
+            diffuse, weight=weight, adjacency=adjacency, hops=self.hops, alpha=self.alpha, backend=self.backend
+        )
+        if not self.degree_normalization:
+            return hops(value), weight
+        root = adjacency.degrees().to(weight.dtype).sqrt().to(value.dtype)[:, None, None]
+        return hops(value / root) * root, weight
 
     def _per_head(self, vectors: Tensor) -> Tensor:
-        """[H, C] as a block-diagonal [H C, H], so that one product scores all heads with no [N, H, C] copy."""
-        identity = torch.eye(self.heads, dtype=vectors.dtype, device=vectors.device)
+        """[H, C], scaled, as a block-diagonal [H C, H]: one product scores all heads with no [N, H, C] copy."""
+        identity = torch.eye(self.heads, dtype=vectors.dtype, device=vectors.device) * self.attention_scale
         return (vectors[:, :, None] * identity[:, None, :]).flatten(0, 1)
 
     def __repr__(self) -> str:

@@ -6,11 +6,11 @@ from torch import Tensor, nn
 
 from magna_scale.adjacency import Adjacency, as_adjacency
 from magna_scale.errors import check_count, check_fraction
-from magna_scale.nn.block import MAGNABlock
+from magna_scale.nn.block import MAGNABlock, ShallowBlock
 from magna_scale.nn.conv import MAGNAConv, check_features, check_width
 from magna_scale.nn.dense import Linear
 from magna_scale.nn.schedule import AllAtOnce, Rows, Schedule
-from magna_scale.ops.dropout import Dropout
+from magna_scale.ops.dropout import Dropout, NodeDropout
 
 
 class MAGNA(nn.Module):
@@ -25,6 +25,10 @@ class MAGNA(nn.Module):
         out_channels: Number of outputs, such as classes.
         dropout: Dropout on the first layer's output and on each residual branch.
         input_dropout: Dropout on the input features.
+        node_dropout: Chance of zeroing a node's whole row of the first layer's output while training.
+        shallow: Reduce each block to its diffusion and an ELU, which suits graphs with few labels. Dropout then acts
+            before the last layer alone, later blocks are always scaled, and the next four options have no effect.
+        scale_residuals: Divide the residual branches of block n by n², so that many blocks train as two do.
         layer_norm: Normalise before the attention and before the feed-forward layer.
         feed_forward: End each block with a feed-forward layer; if false, with an ELU.
         expansion: Width of the feed-forward layer, as a multiple of hidden_channels.
@@ -37,6 +41,10 @@ class MAGNA(nn.Module):
         top_k: Attend only to this many of the best edges into each node, per head.
         edge_dropout: Chance of dropping an edge for a head while training. Self-loops always stay.
         add_self_loops: Give every node exactly one self-loop, in place of any that it has.
+        attention_scale: Multiplies the attention scores. Below 1, attention is learnt more slowly and overfits less;
+            0 gives a plain mean.
+        degree_normalization: Divide the values by the root of their node's degree before diffusing, and multiply
+            the result by it. With uniform attention, that diffuses along GCN's symmetric matrix.
         backend: auto, numba (CPU), triton (CUDA) or reference. They agree up to rounding.
     """
 
@@ -49,6 +57,9 @@ class MAGNA(nn.Module):
         *,
         dropout: float = 0.0,
         input_dropout: float = 0.0,
+        node_dropout: float = 0.0,
+        shallow: bool = False,
+        scale_residuals: bool = False,
         layer_norm: bool = True,
         feed_forward: bool = True,
         expansion: int = 2,
@@ -61,6 +72,8 @@ class MAGNA(nn.Module):
         top_k: int | None = None,
         edge_dropout: float = 0.0,
         add_self_loops: bool = True,
+        attention_scale: float = 1.0,
+        degree_normalization: bool = False,
         backend: str = "auto",
     ) -> None:
         # What a checkpoint needs to build this network again. The backend is the machine's business.
@@ -70,13 +83,18 @@ class MAGNA(nn.Module):
         for name in ("in_channels", "num_layers", "out_channels", "expansion"):
             check_count(name, init_args[name])
         check_width("hidden_channels", hidden_channels, heads)
-        check_fraction("dropout", dropout)
-        check_fraction("input_dropout", input_dropout)
+        for name in ("dropout", "input_dropout", "node_dropout"):
+            check_fraction(name, init_args[name])
         self.in_channels, self.hidden_channels, self.out_channels = in_channels, hidden_channels, out_channels
 
-        self.encoder = nn.Sequential(Dropout(input_dropout), Linear(in_channels, hidden_channels), Dropout(dropout))
+        self.encoder = nn.Sequential(
+            Dropout(input_dropout),
+            Linear(in_channels, hidden_channels, bias=not shallow),  # node dropout would make noise of a bias
+            Dropout(0 if shallow else dropout),
+            NodeDropout(node_dropout),
+        )
         self.blocks = nn.ModuleList()
-        for _ in range(num_layers):
+        for depth in range(1, num_layers + 1):
             conv = MAGNAConv(
                 hidden_channels,
                 hidden_channels,
@@ -89,17 +107,16 @@ class MAGNA(nn.Module):
                 top_k=top_k,
                 edge_dropout=edge_dropout,
                 add_self_loops=add_self_loops,
+                attention_scale=attention_scale,
+                degree_normalization=degree_normalization,
                 backend=backend,
             )
-            self.blocks.append(
-                MAGNABlock(
-                    conv,
-                    dropout=dropout,
-                    layer_norm=layer_norm,
-                    feed_forward=feed_forward,
-                    expansion=expansion,
-                )
-            )
+            scale = depth**-2 if shallow or scale_residuals else 1  # their sum is below 1.65 at any depth
+            if shallow:
+                self.blocks.append(ShallowBlock(conv, dropout=dropout if depth == num_layers else 0, scale=scale))
+            else:
+                parts = {"layer_norm": layer_norm, "feed_forward": feed_forward}
+                self.blocks.append(MAGNABlock(conv, dropout=dropout, expansion=expansion, scale=scale, **parts))
         self.classifier = Linear(hidden_channels, out_channels)
 
     def reset_parameters(self) -> None:
@@ -131,7 +148,9 @@ class MAGNA(nn.Module):
 
     def receptive_hops(self) -> int:
         """From how far away a node's output can be changed."""
-        return sum(module.hops for module in self.modules() if isinstance(module, MAGNAConv))
+        convs = [module for module in self.modules() if isinstance(module, MAGNAConv)]
+        # With degree normalisation, the farthest nodes count with their degrees.
+        return sum(conv.hops for conv in convs) + any(conv.degree_normalization for conv in convs)
 
 
 def constructor_arguments(variables: dict[str, Any], *left_out: str) -> dict[str, Any]:

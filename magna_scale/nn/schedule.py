@@ -1,4 +1,4 @@
-"""How the steps of MAGNA's forward pass are carried out. ``MAGNA.run`` and ``MAGNABlock.run`` say what they are.
+"""How the steps of MAGNA's forward pass are carried out. ``MAGNA.run`` and ``Block.run`` say what they are.
 
 Training takes all rows at once. Exact inference has a schedule of its own, which takes a chunk of rows or one head at a
 time, and so does the analysis, which looks at the attention on the way.

@@ -34,3 +34,10 @@ class Dropout(nn.Dropout):
             return super().forward(x)
         # As bytes, because torch converts those to floats much faster than it does booleans.
         return x * survivors(x.shape, self.p, x.device).view(torch.uint8).to(x.dtype).div_(1 - self.p)
+
+
+class NodeDropout(Dropout):
+    """Drops whole rows, as GRAND does (Feng et al., NeurIPS 2020)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * super().forward(x.new_ones(len(x), 1)) if self.training and self.p else x

@@ -43,6 +43,7 @@ class DataSettings:
         label_input: bool = False,
         hidden_share: float = 0.5,
         standardize: bool | None = None,
+        feature_power: float = 1.0,
         normalize_rows: bool = False,
         symmetrize: bool = True,
         direction_as_relation: bool = False,
@@ -69,6 +70,7 @@ class DataSettings:
             hidden_share: With label_input, the share of a step's targets whose labels are hidden. Only they have a
                 loss.
             standardize: Scale each feature to mean 0 and deviation 1 over the training nodes. null does so for tables.
+            feature_power: Then raise each feature to this power, keeping its sign. 0.5 damps large word counts.
             normalize_rows: Then scale each node's features so that their magnitudes sum to 1, as suits bags of words.
             symmetrize: Let each edge of a directed graph carry messages both ways.
             direction_as_relation: Give the network each edge's direction (forward, reverse, both) as its type.
@@ -86,6 +88,8 @@ class DataSettings:
         super().__init__()
         check_choice("data.evaluation", evaluation, ("exact", "sampled"))
         check_count("data.chunk_size", chunk_size)
+        if not 0 < feature_power <= 1:
+            raise InputError(f"data.feature_power is {feature_power}; set it above 0, up to 1.")
         if num_workers is not None:
             check_count("data.num_workers", num_workers, minimum=0)
         for name, gigabytes in [("gpu_memory_gb", gpu_memory_gb), ("memory_gb", memory_gb)]:
@@ -102,7 +106,7 @@ class DataSettings:
         self.use_features, self.label_input, self.hidden_share = use_features, label_input, hidden_share
         self.normalize_rows, self.standardize, self.symmetrize = normalize_rows, standardize, symmetrize
         self._check_inputs(label_input)
-        self.direction_as_relation = direction_as_relation
+        self.feature_power, self.direction_as_relation = float(feature_power), direction_as_relation
         self.evaluation, self.chunk_size, self.num_workers = evaluation, chunk_size, num_workers
         self.features_on_gpu, self.gpu_memory_gb = features_on_gpu, gpu_memory_gb
         self.memory_gb, self.scratch_dir = memory_gb, Path(scratch_dir or stage_dir or self.store_dir).expanduser()

@@ -1,6 +1,7 @@
 """From a sampled subgraph to the PyG ``Data`` that a network takes, on the CPU or on a GPU."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,7 @@ class BatchBuilder:
             fields["edge_type"] = edge_type
         if self.stream is None:
             adjacency = Adjacency._from_csr(rowptr, col, None if edge_type is None else np.arange(len(col)))
+            adjacency.whole_degrees = partial(self.graph.degrees, fields["n_id"])
             adjacency.with_self_loops().by_source()  # both are cached, and a GPU does them itself
             return PendingBatch({**fields, "batch_size": num_targets}, adjacency)
 
@@ -61,6 +63,7 @@ class BatchBuilder:
             sent = {name: upload(tensor) for name, tensor in fields.items()}
             adjacency = Adjacency._from_csr(rowptr, col, None)._moved(upload)
             arrived = self.stream.record_event()
+        adjacency.whole_degrees = partial(self.graph.degrees, sent["n_id"])
         return PendingBatch({**sent, "batch_size": num_targets}, adjacency, resident, uploads, arrived)
 
     def finish(self, pending: PendingBatch) -> "Data":

@@ -28,9 +28,10 @@ def check_loaders(loaders: Any, trained: Encoding | None) -> None:
         if trained is None or not trained.fitted or not isinstance(graph, Graph) or trained.finds_scaled(graph.store):
             continue
         own, remedy = graph.encoding, "Pass the GraphDataModule itself, which then follows the classifier."
-        if own.standardize < trained.standardize or own.normalize_rows < trained.normalize_rows:
+        unscaled = own.standardize < trained.standardize or own.normalize_rows < trained.normalize_rows
+        if unscaled or own.feature_power > trained.feature_power:
             raise InputError(f"This loader leaves the features unscaled, and training scaled them. {remedy}")
-        if (own.scaling, own.schema) != (trained.scaling, trained.schema):
+        if (own.scaling, own.feature_power, own.schema) != (trained.scaling, trained.feature_power, trained.schema):
             warnings.warn(
                 f"This loader scales or numbers the graph otherwise than training did. {remedy}", stacklevel=1
             )

@@ -13,7 +13,7 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
 from magna_scale.data.encoding import CHOICES, Encoding
-from magna_scale.errors import InputError, check_choice, check_fraction
+from magna_scale.errors import InputError, check_choice, check_count, check_fraction
 from magna_scale.inference.evaluation import Outputs, Request, at_least_float32, evaluate
 from magna_scale.inference.exact import is_plain_magna
 from magna_scale.native.jit import opaque
@@ -43,9 +43,11 @@ class NodeClassifier(LightningModule):
         optimizer: Makes the optimiser from the parameters. The default is AdamW at 0.01.
         lr_scheduler: Makes the scheduler from the optimiser. The default is a constant rate.
         label_smoothing: The share of each training label that is spread evenly over all classes.
-        consistency_weight: The weight of a loss on the nodes that are not targets: two passes, with different
+        consistency_weight: The weight of a loss on the nodes that are not targets: several passes, with different
             dropout, must agree with their sharpened mean. Above 0, a step takes over twice as long.
         consistency_temperature: Sharpens that mean, more so the nearer to 0; 1 leaves it as it is.
+        consistency_passes: The number of those passes. Each takes the time and memory of a plain step.
+        consistency_warmup: The number of steps over which that loss's weight rises from 0.
         class_weights: balanced gives every class the same share of the training loss. Or a weight for some classes,
             by name, such as {spam: 5}; the others have 1.
         monitor: The validation score that chooses best.ckpt and stops early: accuracy, macro_f1 or roc_auc.
@@ -60,6 +62,8 @@ class NodeClassifier(LightningModule):
         label_smoothing: float = 0.0,
         consistency_weight: float = 0.0,
         consistency_temperature: float = 0.5,
+        consistency_passes: int = 2,
+        consistency_warmup: int = 0,
         class_weights: ClassWeights = None,
         monitor: str = "accuracy",
     ) -> None:
@@ -69,10 +73,13 @@ class NodeClassifier(LightningModule):
             raise InputError(f"model.consistency_weight is {consistency_weight}; set it to 0 or more.")
         if not 0 < consistency_temperature <= 1:
             raise InputError(f"model.consistency_temperature is {consistency_temperature}; set it above 0, up to 1.")
+        check_count("model.consistency_passes", consistency_passes, minimum=2)
+        check_count("model.consistency_warmup", consistency_warmup, minimum=0)
         check_class_weights(class_weights)
         check_choice("model.monitor", monitor, METRICS)
         self.label_smoothing, self.class_weights, self.monitor = label_smoothing, class_weights, monitor
         self.consistency_weight, self.consistency_temperature = consistency_weight, consistency_temperature
+        self.consistency_passes, self.consistency_warmup = consistency_passes, consistency_warmup
         self.network = network
         self.make_optimizer = optimizer or partial(torch.optim.AdamW, lr=DEFAULT_LR)
         self.make_scheduler = lr_scheduler
@@ -98,14 +105,15 @@ class NodeClassifier(LightningModule):
         task = self._task()
         counts = [task.known(labels).sum(), torch.full((), rows - targets, device=self.device)]
         labelled, unlabelled = all_reduce_sum(torch.stack(counts).float(), self.trainer)
-        passes = [self._logits(batch, rows) for _ in range(2 if self.consistency_weight else 1)]
+        passes = [self._logits(batch, rows) for _ in range(self.consistency_passes if self.consistency_weight else 1)]
         losses = [task.loss(logits[:targets], labels, self.label_smoothing, self._weights) for logits in passes]
         loss = losses[0] if len(losses) == 1 else torch.stack(losses).mean()
         self._step_loss = loss.detach().float(), counts[0].float()
         # DDP averages the ranks' gradients. This makes that the gradient of the means over all their nodes.
         loss = loss * (self.trainer.world_size / labelled.clamp(min=1))
         if self.consistency_weight:
-            weight = self.consistency_weight * self.trainer.world_size / unlabelled.clamp(min=1)
+            risen = min((self.global_step + 1) / max(self.consistency_warmup, 1), 1)
+            weight = risen * self.consistency_weight * self.trainer.world_size / unlabelled.clamp(min=1)
             loss = loss + weight * task.disagreement([each[targets:] for each in passes], self.consistency_temperature)
         return loss
 

@@ -22,4 +22,4 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
         state.update(
             _encoding=Encoding(**state_as_encoding(data)) if data else None, _tallies=[], _epoch_loss=EpochLoss()
         )
-    return state
+    return {"consistency_passes": 2, "consistency_warmup": 0, **state}

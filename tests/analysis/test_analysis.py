@@ -27,12 +27,25 @@ def dense_diffusion(model, x, edge_index, edge_type=None):
         one_hop = x.new_zeros(n, n, block.conv.heads).index_put((target, source), weights, accumulate=True)
         identity = torch.eye(n, dtype=x.dtype)[:, None].expand(n, block.conv.heads, n)
         diffused = dense.diffuse(one_hop.permute(2, 0, 1), identity, block.conv.hops, block.conv.alpha)
+        if block.conv.degree_normalization:
+            root = dense.degrees(edge_index, n).to(x.dtype).sqrt()
+            diffused = root[:, None, None] * diffused / root
         matrices.append(diffused.transpose(0, 1))
         x = block.combine(x, out)
     return torch.stack(matrices).detach()
 
 
-@pytest.mark.parametrize("options", [{}, {"top_k": 2}, {"add_self_loops": False}, {"num_relations": 3}, {"alpha": 0}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"top_k": 2},
+        {"add_self_loops": False},
+        {"num_relations": 3},
+        {"alpha": 0},
+        {"shallow": True, "degree_normalization": True},
+    ],
+)
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_nodes_attention_is_its_row_of_the_dense_diffusion_matrix(kind, options):
     edge_index, n = awkward_graph(kind)
@@ -112,6 +125,7 @@ def test_a_large_graphs_spectrum_is_that_of_a_connected_subgraph():
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("analysis")
     flags = "--data.direction_as_relation true --data.standardize true --data.label_input true"
+    flags += " --model.network.degree_normalization true"
     run(f"fit {SMALL} {flags} --data.store_dir {folder}/stores --trainer.default_root_dir {folder}/run")
     return folder / "run/checkpoints/best.ckpt"
 

@@ -26,8 +26,9 @@ class Doubled(MAGNA):
 
 NETWORKS = {
     "default": lambda: MAGNA(6, 12, 2, 5, heads=3, dropout=0.5, edge_dropout=0.5),
-    "relations": lambda: MAGNA(6, 12, 2, 5, heads=4, num_relations=3, share_weights=True, top_k=4),
+    "relations": lambda: MAGNA(6, 12, 2, 5, heads=4, num_relations=3, share_weights=True, top_k=4, attention_scale=2),
     "ablated": lambda: MAGNA(6, 7, 3, 5, heads=1, layer_norm=False, feed_forward=False, add_self_loops=False),
+    "shallow": lambda: MAGNA(6, 12, 2, 5, heads=3, shallow=True, degree_normalization=True, node_dropout=0.5),
     "reference": lambda: MAGNA(6, 12, 2, 5, heads=3, backend="reference"),
     "subclass": lambda: Doubled(6, 8, 1, 5),
     "other": lambda: GraphSAGE(6, 8, 2, 5),
@@ -74,7 +75,16 @@ def test_smaller_chunks_lower_the_peak_and_depth_does_not_raise_it():
     assert peak(200, num_layers=3, hops=12) < 1.05 * small
 
 
-@pytest.mark.parametrize("options", [{}, {"heads": 1}, {"num_relations": 3, "top_k": 2}, {"backend": "reference"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"heads": 1},
+        {"heads": 1, "degree_normalization": True},
+        {"num_relations": 3, "top_k": 2},
+        {"backend": "reference"},
+    ],
+)
 def test_rows_go_to_scratch_files_to_keep_the_budget(tmp_path, options, renumbered):
     graph, nodes = GraphDataModule(direction_as_relation="top_k" in options).graph, np.arange(6000)
     network = MAGNA(16, 256, 2, 5, **options).eval()

@@ -31,7 +31,7 @@ TABLES = f"fit {SMALL} --data.dataset graph --data.tables.category_columns [colo
 VARIANTS = {
     "plain": "--data.tables.fill_gaps mean",
     "inputs": "--data.label_input true --data.normalize_rows true --data.direction_as_relation true",
-    "one_way": "--data.symmetrize false --model.network.top_k 2",
+    "one_way": "--data.symmetrize false --model.network.top_k 2 --data.feature_power 0.5",
     "smoothed": "--correct_and_smooth.enabled true --correct_and_smooth.smoothing_alpha 0.3",
     "gcn": "--data.tables.type_column null --model.network magna_scale.baselines.GCN",
 }
@@ -128,6 +128,7 @@ def test_a_few_nodes_need_only_a_few_rows(runs):
 
 NETWORKS = {
     "MAGNA": lambda: MAGNA(4, 8, 2, 3, heads=2, hops=2, top_k=2, add_self_loops=False),
+    "degrees": lambda: MAGNA(4, 8, 1, 3, hops=2, degree_normalization=True),
     "no hops": lambda: MAGNA(4, 8, 2, 3, hops=0),
     **{name: lambda name=name: getattr(baselines, name)(4, 8, 2, 3) for name in baselines.__all__},
 }

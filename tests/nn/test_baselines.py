@@ -137,10 +137,15 @@ def test_dropout_of_sparse_features_drops_and_rescales_entries():
     assert dropped[x == 1].mean() == pytest.approx(1, abs=0.06)
 
 
-def test_rows_are_normalised_and_label_columns_are_not():
-    plain, scaled = (GraphDataModule(label_input=True, normalize_rows=each) for each in (False, True))
+@pytest.mark.parametrize("power", [1, 0.5])
+def test_rows_are_normalised_and_label_columns_are_not(power):
+    plain, scaled = (
+        GraphDataModule(label_input=True),
+        GraphDataModule(label_input=True, normalize_rows=True, feature_power=power),
+    )
     width = plain.num_features - plain.num_classes
     x = plain.to_data().x.numpy()
+    x = np.sign(x) * abs(x) ** power
     x[:, :width] /= abs(x[:, :width]).sum(1, keepdims=True)
     np.testing.assert_allclose(scaled.to_data().x, x, rtol=1e-6)
 

@@ -7,7 +7,8 @@ import torch
 from backends import device_for, every_backend, is_slow
 from graphs import KINDS, awkward_graph
 from torch.testing import assert_close
-from torch_geometric.nn import Sequential
+from torch_geometric.nn import APPNP, Sequential
+from torch_geometric.utils import to_undirected
 
 from magna_scale import MAGNA, Adjacency, MAGNAConv
 from magna_scale.ops.dropout import Dropout
@@ -18,11 +19,13 @@ OPTIONS = {
     "default": {},
     "relations": {"num_relations": 3},
     "shared": {"share_weights": True},
-    "top_k": {"top_k": 2, "num_relations": 2},
+    "top_k": {"top_k": 2, "num_relations": 2, "attention_scale": 0.3},
     "no_loops": {"add_self_loops": False, "num_relations": 2},
     "no_layer_norm": {"layer_norm": False},
     "no_diffusion": {"hops": 1, "alpha": 0},
     "no_feed_forward": {"feed_forward": False},
+    "shallow": {"shallow": True, "share_weights": True, "degree_normalization": True},
+    "scaled": {"scale_residuals": True, "degree_normalization": True, "add_self_loops": False},
 }
 
 
@@ -45,7 +48,9 @@ def test_network_and_every_gradient_match_the_dense_equations(options, backend):
         twin = MAGNA(**shape, heads=3, backend=backend.replace("triton", "reference"), **options).double()
         twin.load_state_dict(model.state_dict())
         x64 = x.detach().double().requires_grad_()
-        ablations = {key: options[key] for key in ("layer_norm", "feed_forward") if key in options}
+        ablations = {
+            key: options[key] for key in ("layer_norm", "feed_forward", "shallow", "scale_residuals") if key in options
+        }
         expected = gradients(dense.magna(twin, x64, edge_index, edge_type, **ablations), x64, twin)
         assert_close(gradients(twin(x64, edge_index, edge_type), x64, twin), expected)
         inputs = [None if tensor is None else tensor.to(device_for(backend)) for tensor in (x, edge_index, edge_type)]
@@ -67,13 +72,30 @@ def test_returned_attention_is_what_the_layer_used(add_self_loops):
     assert_close(out, dense.diffuse(matrix, conv.lin_value(x).view(n, 2, 3), 3, 0.15).flatten(1))
 
 
-@pytest.mark.parametrize("option", ["dropout", "input_dropout", "edge_dropout"])
-def test_dropout_acts_only_in_training(option):
+def test_degree_normalization_with_uniform_attention_is_appnp():
+    edge_index, n = awkward_graph("hub")
+    edge_index, x = to_undirected(edge_index), torch.randn(n, 4)
+    conv = MAGNAConv(4, 6, heads=2, hops=3, attention_scale=0, degree_normalization=True)
+    assert_close(conv(x, edge_index), APPNP(3, 0.15)(conv.lin_value(x), edge_index))
+
+
+@pytest.mark.parametrize("shallow", [False, True])
+@pytest.mark.parametrize("option", ["dropout", "input_dropout", "edge_dropout", "node_dropout"])
+def test_dropout_acts_only_in_training(option, shallow):
     edge_index, n = awkward_graph("random")
-    x, model, plain = torch.randn(n, 4), MAGNA(4, 8, 1, 3, **{option: 0.5}), MAGNA(4, 8, 1, 3)
+    x, plain = torch.randn(n, 4), MAGNA(4, 8, 2, 3, shallow=shallow)
+    model = MAGNA(4, 8, 2, 3, shallow=shallow, **{option: 0.5})
     plain.load_state_dict(model.state_dict())
     assert not torch.allclose(model(x, edge_index), plain(x, edge_index))
     assert torch.equal(model.eval()(x, edge_index), plain(x, Adjacency(edge_index, n)))
+
+
+def test_node_dropout_takes_whole_rows_before_the_first_diffusion():
+    encoder, x = MAGNA(4, 8, 1, 3, node_dropout=0.75).encoder, torch.randn(4000, 4)
+    dropped, whole = encoder(x), encoder.eval()(x)
+    kept = dropped.any(1)
+    assert kept.float().mean() == pytest.approx(0.25, abs=0.03)
+    assert_close(dropped[kept], 4 * whole[kept])
 
 
 @pytest.mark.parametrize("p", [0.1, 0.75])
@@ -90,10 +112,11 @@ def test_dropout_is_unbiased_independent_and_follows_the_seed(p):
     assert torch.equal(Dropout(p)(x), first)
 
 
-def test_bf16_autocast_stays_close_to_float32():
+@pytest.mark.parametrize("options", [{"feed_forward": False}, {"shallow": True, "degree_normalization": True}])
+def test_bf16_autocast_stays_close_to_float32(options):
     edge_index, n = awkward_graph("hub")
     x, edge_type = torch.randn(n, 4, requires_grad=True), torch.randint(2, edge_index.shape[1:])
-    model = MAGNA(4, 16, 2, 3, num_relations=2, feed_forward=False)
+    model = MAGNA(4, 16, 2, 3, num_relations=2, **options)
     with torch.autocast("cpu", torch.bfloat16):
         out = model(x, edge_index, edge_type)
     assert out.dtype == torch.bfloat16
@@ -121,7 +144,7 @@ def test_torch_compile_works_as_the_first_call_of_a_process():
     script = """
 import torch
 from magna_scale import MAGNA
-model = MAGNA(4, 8, 2, 3, num_relations=2)
+model = MAGNA(4, 8, 2, 3, num_relations=2, degree_normalization=True)
 inputs = (torch.randn(9, 4), torch.randint(9, (2, 30)), torch.randint(2, (30,)))
 outputs = [torch.compile(model, backend="aot_eager")(*inputs), model(*inputs)]
 torch.testing.assert_close(*([out, *torch.autograd.grad(out.sum(), [*model.parameters()])] for out in outputs))

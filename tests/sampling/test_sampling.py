@@ -4,6 +4,7 @@ import pickle
 import threading
 from collections import Counter
 
+import dense
 import numpy as np
 import pytest
 import torch
@@ -172,12 +173,23 @@ def test_fan_outs_hold_hop_by_hop(graph):
         assert np.bincount(target, minlength=len(limits)).tolist() == np.minimum(limits, degree[batch.n_id]).tolist()
 
 
-def test_unlimited_fan_out_gives_the_full_graphs_output(graph):
-    model = MAGNA(6, 8, 1, 3, hops=2, num_relations=3)
+@pytest.mark.parametrize("options", [{}, {"degree_normalization": True, "shallow": True}])
+def test_unlimited_fan_out_gives_the_full_graphs_output(graph, options):
+    model = MAGNA(6, 8, 1, 3, hops=2, num_relations=3, **options)
     whole = model(graph.features(np.arange(NODES)), graph.adjacency(), graph.edge_type())
     for batch in loader(graph, NeighborSampler([-1, -1], 4, "directional")):
-        out = model(batch.x, batch.edge_index, batch.edge_type)[: batch.batch_size]
+        out = model(batch.x, batch.adjacency if options else batch.edge_index, batch.edge_type)[: batch.batch_size]
         torch.testing.assert_close(out, whole[batch.n_id[: batch.batch_size]])
+
+
+@every_sampler
+def test_a_batch_and_its_copies_have_the_whole_graphs_degrees(graph, sampler):
+    expected = dense.degrees(graph.adjacency().edge_index(), NODES).int()
+    batch = next(iter(loader(graph, sampler)))
+    pickled = pickle.dumps(batch.adjacency)
+    assert b"Store" not in pickled
+    for adjacency in (batch.adjacency, copy.deepcopy(batch).adjacency, pickle.loads(pickled)):
+        assert torch.equal(adjacency.with_self_loops().degrees(), expected[batch.n_id])
 
 
 @pytest.mark.parametrize(("degree", "fan_out"), [(6, 3), (40, 1), (25, 23)], ids=["floyd", "one", "selection"])

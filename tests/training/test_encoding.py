@@ -161,3 +161,4 @@ def test_a_classifier_that_an_earlier_release_pickled_gives_its_outputs():
     """It was trained on the demo graph, standardised. Its network's own pickle is inside."""
     saved = torch.load(REPOSITORY / "tests/stored/pickled/classifier.pt", weights_only=False)
     torch.testing.assert_close(probabilities(saved["model"], GraphDataModule())[:20], saved["probabilities"])
+    trainer().fit(saved["model"], GraphDataModule(standardize=True))

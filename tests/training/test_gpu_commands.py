@@ -29,7 +29,8 @@ TINY = f"{SMALL} --data.dataset ogbn-arxiv --data.sampler.batch_size 12 --data.c
 EVERY_OPTION = (
     "--data.direction_as_relation true --data.label_input true --data.standardize true --model.network.top_k 5 "
     "--model.consistency_weight 0.5 --model.label_smoothing 0.1 --model.class_weights balanced --tf32 true "
-    "--trainer.gradient_clip_val 1 --early_stopping.patience 9"
+    "--trainer.gradient_clip_val 1 --early_stopping.patience 9 --model.consistency_warmup 4 "
+    "--model.network.node_dropout 0.2 --model.network.degree_normalization true --data.feature_power 0.5"
 )
 STILL = "--model.network.dropout 0 --model.network.input_dropout 0 --model.network.edge_dropout 0"
 SMOOTH = "--correct_and_smooth.enabled true --correct_and_smooth.num_smoothing_layers 3"
@@ -98,6 +99,7 @@ def test_the_leaderboard_on_one_gpu_reports_its_hardware_and_tf32(tiny, monkeypa
         "--data.sampler ClusterSampler --data.sampler.num_parts 9 --data.sampler.batch_size 3",
         "--data.sampler FullGraphSampler",
         "--model.network.add_self_loops false --data.direction_as_relation true --trainer.accumulate_grad_batches 2",
+        "--model.network.shallow true --model.network.num_layers 2 --model.network.degree_normalization true",
         "--model.network magna_scale.baselines.GraphSAGE",
         "--model.network magna_scale.baselines.GCN",
     ],

@@ -12,7 +12,8 @@ from magna_scale import ClusterSampler, FullGraphSampler, GraphDataModule, Neigh
 
 EVERY_OPTION = (
     "--data.label_input true --model.label_smoothing 0.1 --model.consistency_weight 2 --correct_and_smooth.enabled "
-    "--data.standardize true --data.direction_as_relation true"
+    "--data.standardize true --data.direction_as_relation true --model.consistency_warmup 12 "
+    "--model.network.node_dropout 0.2 --model.network.degree_normalization true"
 )
 SAMPLERS = [
     "NeighborSampler --data.sampler.batch_size 16",
@@ -69,27 +70,28 @@ def test_with_every_option_held_out_labels_change_no_step_and_no_prediction(tmp_
     assert predictions("held_out.parquet") == predictions("clean.parquet") != predictions("train.parquet")
 
 
-def expected_gradient(model, batches, smoothing, weight, temperature):
+def expected_gradient(model, batches, smoothing, weight, temperature, passes):
     """Of the documented loss on these batches together, each with the dropout of its seed."""
     supervised, consistency = [], []
     for batch in batches:
         torch.manual_seed(batch.seed)
-        first, second = (model(batch.x, batch.edge_index).softmax(1) for _ in range(2))
+        answers = torch.stack([model(batch.x, batch.edge_index).softmax(1) for _ in range(passes)])
         scored, others = batch.y >= 0, slice(batch.batch_size, None)
         truth = (1 - smoothing) * F.one_hot(batch.y[scored], 40) + smoothing / 40
-        supervised.append(-(truth * (first[scored].log() + second[scored].log()) / 2).sum(1))
-        sharp = F.normalize(((first + second) / 2).detach() ** (1 / temperature), p=1)
-        consistency.append((((first - sharp) ** 2 + (second - sharp) ** 2) / 2).sum(1)[others])
+        supervised.append(-(truth * answers[:, scored].log().mean(0)).sum(1))
+        sharp = F.normalize(answers.mean(0).detach() ** (1 / temperature), p=1)
+        consistency.append(((answers - sharp) ** 2).mean(0).sum(1)[others])
     terms = [torch.cat(supervised), weight * torch.cat(consistency)]
     loss = sum(term.sum() / max(len(term), 1) for term in terms)
     return torch.cat([gradient.flatten() for gradient in torch.autograd.grad(loss, [*model.parameters()])])
 
 
-@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_the_gradient_is_that_of_both_losses_over_all_ranks_nodes(tmp_path, ranks):
+@pytest.mark.parametrize(("ranks", "passes", "warmup"), [(1, 3, 8), pytest.param(2, 2, 0, marks=pytest.mark.slow)])
+def test_the_gradient_is_that_of_both_losses_over_all_ranks_nodes(tmp_path, ranks, passes, warmup):
     write_ogb(tmp_path / "data")
     data = "--data.dataset ogbn-arxiv --data.label_input true --data.sampler ClusterSampler --data.sampler.num_parts 21"
     loss = "--model.label_smoothing 0.2 --model.consistency_weight 3 --model.consistency_temperature 0.4"
+    loss += f" --model.consistency_passes {passes} --model.consistency_warmup {warmup}"
     still = f"--optimizer.lr 0 --trainer.max_epochs 1 --trainer.devices {ranks} --trainer.default_root_dir run"
     command = f"fit {SMALL} {data} --data.sampler.batch_size 1 {loss} {still} {hook('Record', prefix='rank')}"
     run(command) if ranks == 1 else fork(command, ranks=2)
@@ -100,7 +102,9 @@ def test_the_gradient_is_that_of_both_losses_over_all_ranks_nodes(tmp_path, rank
     batches = list(GraphDataModule("ogbn-arxiv", sampler=ClusterSampler(21, 1), label_input=True).train_dataloader())
     assert any((batch.y < 0).all() for batch in batches)
     for at, step in zip(range(0, 21, ranks), torch.load("rank0.pt"), strict=True):
-        torch.testing.assert_close(step["gradient"], expected_gradient(model, batches[at : at + ranks], 0.2, 3, 0.4))
+        weight = 3 * (at + 1) / warmup if at < warmup else 3
+        expected = expected_gradient(model, batches[at : at + ranks], 0.2, weight, 0.4, passes)
+        torch.testing.assert_close(step["gradient"], expected)
 
 
 def test_with_every_option_a_resumed_run_equals_the_unbroken_one():
