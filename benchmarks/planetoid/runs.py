@@ -16,13 +16,15 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pandas
 import yaml
 
 from magna_scale import cli
 from magna_scale.cli.recipes import find_config
 
 DATASETS = {"cora": "Cora", "citeseer": "CiteSeer", "pubmed": "PubMed"}
-Result = dict[str, float]  # validation, epochs, CPU seconds and, if asked for, test
+Result = dict[str, float]  # validation, steady, epochs, CPU seconds and, if asked for, test
+WINDOW = 5  # "steady" is the best mean of this many validations in a row, which one lucky epoch hardly moves
 
 
 class Setting(NamedTuple):
@@ -76,6 +78,8 @@ def _train(file: Path, flags: list[str], test: bool) -> str:
         _command("fit", *flags, *quiet, f"--trainer.default_root_dir={run}")
         status = json.loads(Path(run, "run.json").read_text())
         result = {"validation": status["best"]["accuracy"], "epochs": status["epochs"]}
+        curve = pandas.read_csv(Path(run, "metrics.csv"))["val_accuracy"].dropna()
+        result["steady"] = curve.rolling(min(WINDOW, len(curve))).mean().max()
         if test:
             _command("test", f"--ckpt_path={run}/checkpoints/best.ckpt", *quiet)
             result["test"] = json.loads(Path(run, "test.json").read_text())["accuracy"]

@@ -1,100 +1,153 @@
-"""The search behind the Planetoid recipes. It scores no test node.
+"""The search behind the Planetoid recipes, with Optuna. It scores no test node.
 
-    python benchmarks/planetoid/search.py [--out DIR] [flags of fit]
+    python benchmarks/planetoid/search.py RECIPE [--trials N] [--out DIR] [flags of fit]
 
-For each graph it tries random settings and the earlier graphs' winners, then for some rounds changes the best so far,
-each trial with a seed of its own. The best few run again with fresh seeds, which alone decide. Then the same is done
-with a consistency loss, starting from the winner. It prints the winners, and writes them to DIR/search.json.
+RECIPE is cora, cora-consistency or one of their siblings, and is itself the first trial. Most later ones vary the best
+so far. A trial is the mean of several seeds, and ends early if its first seeds are below the median. The best few run
+again with fresh seeds, which alone decide. The winner's keys are printed and kept in DIR/RECIPE.json. The same command
+continues a search, or extends it.
 """
 
 import argparse
 import json
 import random
-from typing import Any, NamedTuple
+import statistics
+from typing import Any
 
-from runs import DATASETS, Runner, Setting, mean_and_deviation
+import optuna
+import yaml
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import FrozenTrial, TrialState
 
-Keys = dict[str, Any]
-PLAIN = {
-    "data.normalize_rows": [False, True],
-    "model.network.num_layers": [1, 2],
-    "model.network.heads": [2, 4, 8],
-    "model.network.hops": [3, 4, 6, 10],
-    "model.network.alpha": [0.05, 0.1, 0.15, 0.25],
-    "model.network.share_weights": [False, True],
-    "model.network.input_dropout": [0.3, 0.5, 0.7, 0.8, 0.9],
-    "model.network.dropout": [0.1, 0.3, 0.5, 0.7, 0.8],
-    "model.network.edge_dropout": [0.1, 0.3, 0.5, 0.7],
-    "optimizer.lr": [0.001, 0.002, 0.005, 0.01],
-    "optimizer.weight_decay": [0.0005, 0.002, 0.005, 0.01, 0.02, 0.05],
+from magna_scale.cli.recipes import find_config
+from magna_scale.runs.settings import flat_settings
+from runs import DATASETS, Result, Runner, Setting, mean_and_deviation
+
+Space = dict[str, BaseDistribution]
+PLAIN: Space = {
+    "model.network.hidden_channels": CategoricalDistribution([16, 32, 64]),
+    "model.network.heads": CategoricalDistribution([1, 2, 4, 8]),
+    "model.network.hops": IntDistribution(2, 24, log=True),
+    "model.network.alpha": FloatDistribution(0, 0.3, step=0.025),
+    "model.network.attention_scale": FloatDistribution(0.01, 3, log=True),
+    "model.network.input_dropout": FloatDistribution(0, 0.9, step=0.1),
+    "model.network.node_dropout": FloatDistribution(0, 0.8, step=0.1),
+    "model.network.dropout": FloatDistribution(0, 0.9, step=0.1),
+    "model.network.edge_dropout": FloatDistribution(0, 0.8, step=0.1),
+    "optimizer.lr": FloatDistribution(0.004, 0.1, log=True),
+    "optimizer.weight_decay": FloatDistribution(5e-5, 5e-3, log=True),
 }
-CONSISTENCY = {"model.consistency_weight": [0.3, 0.5, 1.0, 2.0], "model.consistency_temperature": [0.2, 0.3, 0.5]}
-FIXED = {"model.network.hidden_channels": 64, "early_stopping.patience": 50, "trainer.max_epochs": 300}
-FIRST_SEED = 100  # the table's seeds are 0 to 9
-
-
-class Effort(NamedTuple):
-    rounds: tuple[int, ...]  # the trials of each
-    finalists: int = 3
-    seeds: int = 2
-
-
-EFFORT = {  # without and with the consistency loss
-    "cora": (Effort((32, 16, 16, 16), 4, 3), Effort((8, 8))),
-    "citeseer": (Effort((16, 16, 16), 4, 3), Effort((8, 8))),
-    "pubmed": (Effort((6, 6), 2), Effort((3,), 1, 1)),
+CONSISTENCY: Space = {
+    "model.consistency_weight": FloatDistribution(0.3, 4, log=True),
+    "model.consistency_temperature": FloatDistribution(0.1, 0.8, step=0.1),
+    "model.consistency_passes": IntDistribution(2, 4),
+    "model.consistency_warmup": IntDistribution(0, 300, step=50),
 }
+# Only PubMed's features are not 0 or 1. It is seven times the others' size, so its networks are kept narrow.
+PUBMED: Space = {
+    "data.feature_power": FloatDistribution(0.2, 1, step=0.1),
+    "model.network.hidden_channels": CategoricalDistribution([8, 16, 32]),
+    "model.network.heads": CategoricalDistribution([1, 2, 4]),
+}
+TRIAL_SEED, FRESH_SEED = 100, 200  # the table's seeds are 0 to 9
+FINISHED = TrialState.COMPLETE, TrialState.PRUNED
 
 
-def search(runner: Runner, dataset: str, space: dict[str, list], first: list[Keys], effort: Effort) -> dict[str, Any]:
-    draw, tried, seconds = random.Random(f"{dataset} {len(space)}"), [], []
+def rounded(keys: dict[str, Any]) -> dict[str, Any]:
+    """To the digits that a recipe states."""
+    return {key: float(f"{value:.3g}") if isinstance(value, float) else value for key, value in keys.items()}
 
-    def ranked(candidates: list[Keys], seeds: list[range]) -> list[tuple[float, Keys]]:
-        settings = [
-            Setting(f"planetoid/{dataset}", FIXED | keys, each) for keys, each in zip(candidates, seeds, strict=False)
-        ]
-        groups = runner.run(settings, test=False)
-        seconds.extend(result["seconds"] for group in groups for result in group)
-        return [
-            (mean_and_deviation(group, "validation")[0], keys) for group, keys in zip(groups, candidates, strict=True)
-        ]
 
-    def best(count: int) -> list[Keys]:
-        return [keys for _, keys in sorted(tried, key=lambda trial: -trial[0])[:count]]
+class Search:
+    def __init__(self, runner: Runner, name: str) -> None:
+        self.runner, self.options, self.recipe = runner, runner.options, f"planetoid/{name}"
+        self.space = PLAIN | (CONSISTENCY if "consistency" in name else {}) | (PUBMED if "pubmed" in name else {})
+        self.study = optuna.create_study(
+            study_name=name,
+            storage=optuna.storages.JournalStorage(
+                optuna.storages.journal.JournalFileBackend(str(self.options.out / f"{name}.journal"))
+            ),
+            direction="maximize",
+            sampler=optuna.samplers.TPESampler(n_startup_trials=10, multivariate=True, constant_liar=True),
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=3),
+            load_if_exists=True,
+        )
+        if not self.study.trials:
+            shipped = dict(flat_settings(yaml.safe_load(find_config(self.recipe).read_text())))
+            self.study.enqueue_trial({key: json.loads(shipped[key]) for key in self.space if key in shipped})
+        begun = [trial.params for trial in self.trials(*FINISHED)]
+        begun += [trial.system_attrs["fixed_params"] for trial in self.trials(TrialState.WAITING)]
+        for trial in self.trials(TrialState.RUNNING):
+            self.study.tell(trial.number, state=TrialState.FAIL)
+        for trial in self.trials(TrialState.FAIL):  # those that a kill or an error cut off
+            if trial.params not in begun:
+                self.study.enqueue_trial(trial.params)
+                begun.append(trial.params)
 
-    def changed(keys: Keys) -> Keys:
-        """Three keys move to a neighboring value."""
-        moves = {}
-        for name in draw.sample(list(space), 3):
-            at = space[name].index(keys[name])
-            moves[name] = draw.choice(space[name][max(at - 1, 0) : at] + space[name][at + 1 : at + 2])
-        return keys | moves
+    def trials(self, *states: TrialState) -> list[FrozenTrial]:
+        return self.study.get_trials(states=states)
 
-    for size in effort.rounds:
-        candidates = [changed(draw.choice(best(3))) for _ in range(size)] if tried else first[:size]
-        seeds = range(FIRST_SEED + len(tried), FIRST_SEED + len(tried) + size)
-        tried += ranked(candidates, [range(seed, seed + 1) for seed in seeds])
-    fresh = [range(FIRST_SEED - effort.seeds, FIRST_SEED)] * effort.finalists
-    score, keys = max(ranked(best(effort.finalists), fresh), key=lambda trial: trial[0])
-    return {"validation": score, "trials": len(tried), "minutes": sum(seconds) / 60, "keys": keys}
+    def explore(self) -> None:
+        left = self.options.trials - len(self.trials(*FINISHED))
+        self.study.optimize(self.score, n_trials=max(left, 0), n_jobs=self.options.workers, callbacks=[self.vary_best])
+
+    def vary_best(self, study: optuna.Study, finished: FrozenTrial) -> None:
+        """Three trials in four change only three keys of the best so far, since few wholly new ones do well."""
+        if finished.number % 4 != 3 and self.trials(TrialState.COMPLETE):
+            kept = random.Random(finished.number).sample(list(self.space), len(self.space) - 3)
+            study.enqueue_trial({key: study.best_params[key] for key in kept})
+
+    def score(self, trial: optuna.Trial) -> float:
+        keys, results = rounded({key: suggest(trial, key, each) for key, each in self.space.items()}), []
+        for seed in range(TRIAL_SEED, TRIAL_SEED + self.options.seeds):
+            results += self.runner.run([Setting(self.recipe, keys, range(seed, seed + 1))], test=False)[0]
+            trial.set_user_attr("seconds", sum(result["seconds"] for result in results))
+            trial.report(steady(results), len(results))
+            if len(results) < self.options.seeds and trial.should_prune():
+                raise optuna.TrialPruned
+        return steady(results)
+
+    def confirm(self) -> dict[str, Any]:
+        distinct = {frozenset(trial.params.items()): trial for trial in self.trials(TrialState.COMPLETE)}
+        best = sorted(distinct.values(), key=lambda trial: -trial.value)[: self.options.finalists]
+        seeds = range(FRESH_SEED, FRESH_SEED + self.options.seeds)
+        settings = [Setting(self.recipe, rounded(trial.params), seeds) for trial in best]
+        groups = self.runner.run(settings, test=False)
+        winner, results = max(zip(settings, groups, strict=True), key=lambda pair: steady(pair[1]))
+        seconds = [trial.user_attrs["seconds"] for trial in self.trials(*FINISHED)]
+        return {
+            "keys": winner.keys,
+            "validation": mean_and_deviation(results, "validation")[0],
+            "trials": len(seconds),
+            "minutes": (sum(seconds) + sum(result["seconds"] for group in groups for result in group)) / 60,
+        }
+
+
+def suggest(trial: optuna.Trial, key: str, values: BaseDistribution) -> Any:
+    if isinstance(values, CategoricalDistribution):
+        return trial.suggest_categorical(key, values.choices)
+    draw = trial.suggest_int if isinstance(values, IntDistribution) else trial.suggest_float
+    return draw(key, values.low, values.high, step=values.step, log=values.log)
+
+
+def steady(results: list[Result]) -> float:
+    return 100 * statistics.mean(result["steady"] for result in results)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=list(DATASETS))
-    runner, winners = Runner(parser), {}
-    for dataset in runner.options.datasets:
-        draw, (plain, consistent) = random.Random(dataset), EFFORT[dataset]
-
-        def drawn(space: dict[str, list], draw: random.Random = draw) -> list[Keys]:
-            return [{name: draw.choice(values) for name, values in space.items()} for _ in range(100)]
-
-        earlier = [winners[name]["keys"] for name in DATASETS if name in winners]
-        winners[dataset] = search(runner, dataset, PLAIN, earlier + drawn(PLAIN), plain)
-        first = [winners[dataset]["keys"] | keys for keys in drawn(CONSISTENCY)]
-        winners[f"{dataset}-consistency"] = search(runner, dataset, PLAIN | CONSISTENCY, first, consistent)
-        (runner.options.out / "search.json").write_text(json.dumps(winners, indent=2) + "\n")
-    print(json.dumps(winners, indent=2))
+    parser.add_argument("recipe", choices=[name + loss for name in DATASETS for loss in ("", "-consistency")])
+    parser.add_argument("--trials", type=int, default=40, help="in all, with those of earlier commands")
+    parser.add_argument("--seeds", type=int, default=3, help="for a trial, and again for a finalist")
+    parser.add_argument("--finalists", type=int, default=3, help="0 only explores")
+    runner = Runner(parser)
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    search = Search(runner, runner.options.recipe)
+    search.explore()
+    if runner.options.finalists:
+        winner = json.dumps(search.confirm(), indent=2)
+        (runner.options.out / f"{runner.options.recipe}.json").write_text(winner + "\n")
+        print(winner)
 
 
 if __name__ == "__main__":

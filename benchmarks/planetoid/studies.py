@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+
 from runs import Runner, Setting, mean_and_deviation
 
 
@@ -56,7 +57,7 @@ STUDIES = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=STUDIES)
-    parser.add_argument("--config", default="planetoid/cora", help="MAGNA's recipe")
+    parser.add_argument("--config", default="planetoid/cora-paper", help="MAGNA's recipe")
     parser.add_argument("--seeds", type=int, default=3)
     runner = Runner(parser)
     options, study = runner.options, STUDIES[runner.options.study]

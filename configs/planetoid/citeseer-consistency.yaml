@@ -1,28 +1,33 @@
 # CiteSeer with its public split, full batch, and a consistency loss. Tuned on validation: see docs/paper.md.
 data:
   dataset: citeseer
+  normalize_rows: true
   sampler:
     class_path: magna_scale.FullGraphSampler
 model:
-  consistency_weight: 1.0
+  consistency_weight: 0.7
   consistency_temperature: 0.3
+  consistency_passes: 2
+  consistency_warmup: 100
   network:
     class_path: magna_scale.MAGNA
     init_args:
-      hidden_channels: 64
+      shallow: true
+      hidden_channels: 32
       num_layers: 1
       heads: 2
-      hops: 10
+      hops: 4
       alpha: 0.1
       share_weights: true
-      input_dropout: 0.5
-      dropout: 0.3
-      edge_dropout: 0.5
+      attention_scale: 0.2
+      degree_normalization: true
+      input_dropout: 0.2
+      node_dropout: 0.5
+      dropout: 0.2
+      edge_dropout: 0.3
 optimizer:
   class_path: torch.optim.Adam
-  init_args: {lr: 0.005, weight_decay: 0.05}
-lr_scheduler: null
-early_stopping:
-  patience: 50
+  init_args: {lr: 0.01, weight_decay: 0.0005}
 trainer:
-  max_epochs: 300
+  max_epochs: 600
+  check_val_every_n_epoch: 5

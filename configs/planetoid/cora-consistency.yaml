@@ -5,25 +5,29 @@ data:
   sampler:
     class_path: magna_scale.FullGraphSampler
 model:
-  consistency_weight: 2.0
-  consistency_temperature: 0.2
+  consistency_weight: 1.0
+  consistency_temperature: 0.5
+  consistency_passes: 4
+  consistency_warmup: 100
   network:
     class_path: magna_scale.MAGNA
     init_args:
+      shallow: true
       hidden_channels: 64
       num_layers: 1
       heads: 4
-      hops: 10
+      hops: 8
       alpha: 0.1
       share_weights: true
-      input_dropout: 0.8
-      dropout: 0.7
-      edge_dropout: 0.5
+      attention_scale: 2.03
+      degree_normalization: true
+      input_dropout: 0.6
+      node_dropout: 0.5
+      dropout: 0.5
+      edge_dropout: 0.3
 optimizer:
   class_path: torch.optim.Adam
-  init_args: {lr: 0.01, weight_decay: 0.005}
-lr_scheduler: null
-early_stopping:
-  patience: 50
+  init_args: {lr: 0.01, weight_decay: 0.000118}
 trainer:
-  max_epochs: 300
+  max_epochs: 600
+  check_val_every_n_epoch: 5

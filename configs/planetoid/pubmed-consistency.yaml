@@ -1,29 +1,34 @@
 # PubMed with its public split, full batch, and a consistency loss. Tuned on validation: see docs/paper.md.
 data:
   dataset: pubmed
+  feature_power: 0.5
   normalize_rows: true
   sampler:
     class_path: magna_scale.FullGraphSampler
 model:
-  consistency_weight: 1.0
-  consistency_temperature: 0.3
+  consistency_weight: 0.3
+  consistency_temperature: 0.5
+  consistency_passes: 2
+  consistency_warmup: 100
   network:
     class_path: magna_scale.MAGNA
     init_args:
-      hidden_channels: 64
-      num_layers: 2
-      heads: 4
-      hops: 10
+      shallow: true
+      hidden_channels: 16
+      num_layers: 1
+      heads: 1
+      hops: 13
       alpha: 0.1
       share_weights: true
-      input_dropout: 0.9
-      dropout: 0.5
-      edge_dropout: 0.5
+      attention_scale: 0.03
+      degree_normalization: true
+      input_dropout: 0.3
+      node_dropout: 0.5
+      dropout: 0.3
+      edge_dropout: 0.0
 optimizer:
   class_path: torch.optim.Adam
-  init_args: {lr: 0.01, weight_decay: 0.005}
-lr_scheduler: null
-early_stopping:
-  patience: 50
+  init_args: {lr: 0.0903, weight_decay: 0.0005}
 trainer:
-  max_epochs: 300
+  max_epochs: 200
+  check_val_every_n_epoch: 5

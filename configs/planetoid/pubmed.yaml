@@ -1,6 +1,7 @@
 # PubMed with its public split, full batch. Tuned on validation: see docs/paper.md.
 data:
   dataset: pubmed
+  feature_power: 0.5
   normalize_rows: true
   sampler:
     class_path: magna_scale.FullGraphSampler
@@ -8,20 +9,22 @@ model:
   network:
     class_path: magna_scale.MAGNA
     init_args:
-      hidden_channels: 64
-      num_layers: 2
-      heads: 4
+      shallow: true
+      hidden_channels: 16
+      num_layers: 1
+      heads: 1
       hops: 10
       alpha: 0.1
       share_weights: true
-      input_dropout: 0.9
-      dropout: 0.5
-      edge_dropout: 0.5
+      attention_scale: 0.03
+      degree_normalization: true
+      input_dropout: 0.3
+      node_dropout: 0.5
+      dropout: 0.3
+      edge_dropout: 0.2
 optimizer:
   class_path: torch.optim.Adam
-  init_args: {lr: 0.01, weight_decay: 0.005}
-lr_scheduler: null
-early_stopping:
-  patience: 50
+  init_args: {lr: 0.03, weight_decay: 0.0005}
 trainer:
-  max_epochs: 300
+  max_epochs: 150
+  check_val_every_n_epoch: 5

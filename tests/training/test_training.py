@@ -127,6 +127,6 @@ def test_your_own_trainer_resumes_within_and_between_epochs(step):
 
 @pytest.mark.slow
 def test_cora_learns_from_its_recipe(real_data):
-    data = f"--data.root {real_data / 'planetoid'} --trainer.max_epochs 30"
+    data = f"--data.root {real_data / 'planetoid'} --trainer.max_epochs 60"
     run(f"fit --config planetoid/cora {data} {QUIET} --trainer.default_root_dir run")
     assert read_json("run/run.json")["best"]["accuracy"] > 0.76

@@ -1,0 +1,26 @@
+# CiteSeer with the paper's blocks at width 64, and nothing added. Tuned on validation: see docs/paper.md.
+data:
+  dataset: citeseer
+  sampler:
+    class_path: magna_scale.FullGraphSampler
+model:
+  network:
+    class_path: magna_scale.MAGNA
+    init_args:
+      hidden_channels: 64
+      num_layers: 2
+      heads: 4
+      hops: 10
+      alpha: 0.1
+      share_weights: true
+      input_dropout: 0.3
+      dropout: 0.3
+      edge_dropout: 0.5
+optimizer:
+  class_path: torch.optim.Adam
+  init_args: {lr: 0.005, weight_decay: 0.05}
+lr_scheduler: null
+early_stopping:
+  patience: 50
+trainer:
+  max_epochs: 300

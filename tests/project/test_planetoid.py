@@ -1,0 +1,113 @@
+"""The scripts behind docs/paper.md."""
+
+import importlib
+import subprocess
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from commands import REPOSITORY, read_json
+from graphs import awkward_graph
+from ogb_files import write_ogb
+from slurm_cluster import wait_for
+from torch_geometric.nn import ChebConv
+from torch_geometric.utils import remove_self_loops, to_undirected
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks/planetoid")
+    return importlib.import_module
+
+
+def planetoid(script, *flags):
+    """A script's command, on a tiny graph, for two epochs a run."""
+    write_ogb(Path("data"))
+    brief = "--data.dataset=ogbn-arxiv", "--trainer.max_epochs=2", "--trainer.accelerator=cpu", "--workers=1"
+    return [sys.executable, REPOSITORY / "benchmarks/planetoid" / script, *flags, *brief, "--out=out"]
+
+
+@pytest.mark.slow
+def test_a_stopped_table_leaves_no_worker_and_runs_nothing_twice():
+    command = planetoid("table.py", "--datasets=cora", "--seeds=1", "--tables", "recipes", "paper")
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as script:
+        script.stdout.readline()
+        children = psutil.Process(script.pid).children()
+        script.terminate()
+    wait_for(lambda: not any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children), 60)
+    kept = len(list(Path("out/results").iterdir()))
+    assert 0 < kept < 7
+    assert subprocess.check_output(command, text=True).count("2 epochs") == 7 - kept
+    (ablated,) = (
+        run
+        for run in map(read_json, Path("out/results").iterdir())
+        if "--config=planetoid/cora-paper" in run["flags"] and "--model.network.hops=1" in run["flags"]
+    )
+    assert f"| No diffusion | 1 | {100 * ablated['test']:.1f} ± 0.0 | 83.0 |" in Path("out/table.md").read_text()
+
+
+@pytest.mark.slow
+def test_a_study_plots_each_line():
+    assert subprocess.check_output(planetoid("studies.py", "reach", "--seeds=1"), text=True).count("±") == 10
+    assert "K blocks of one hop" in Path("out/reach.svg").read_text()
+
+
+class Scorer:
+    """In the place of the scripts' runner: the more hops the better, and it is killed at some run."""
+
+    def __init__(self, killed_at=None):
+        self.options = Namespace(out=Path(), trials=9, seeds=2, finalists=2, workers=1)
+        self.killed_at, self.runs = killed_at, []
+
+    def run(self, settings, *, test):
+        assert not test
+        self.runs += settings
+        if len(self.runs) == self.killed_at:
+            raise SystemExit
+        scores = [(setting.keys["model.network.hops"] / 100, len(setting.seeds)) for setting in settings]
+        return [[{"steady": score, "validation": score, "seconds": 60}] * seeds for score, seeds in scores]
+
+
+def test_a_killed_search_repeats_only_its_last_trial_and_confirms_with_fresh_seeds(script):
+    search, killed, again = script("search"), Scorer(killed_at=6), Scorer()
+    with pytest.raises(SystemExit):
+        search.Search(killed, "cora-consistency").explore()
+    assert killed.runs[0].keys["model.consistency_passes"] == 4  # the recipe's own
+    resumed = search.Search(again, "cora-consistency")
+    resumed.explore()
+    assert killed.runs[-1].keys in [run.keys for run in again.runs]
+    tried, winner = [*killed.runs, *again.runs], resumed.confirm()
+    assert winner["trials"] == [run.seeds[0] for run in tried].count(100) - 1 == 9
+    assert winner["keys"]["model.network.hops"] == max(run.keys["model.network.hops"] for run in tried)
+    assert {seed for run in tried for seed in run.seeds} == {100, 101}
+    assert again.runs[-1].seeds == range(200, 202)
+
+
+@pytest.fixture
+def graph():
+    edge_index, n = awkward_graph("hub")
+    return torch.randn(n, 6), to_undirected(remove_self_loops(edge_index)[0], num_nodes=n)
+
+
+def test_projecting_first_gives_pygs_chebyshev_convolution(script, graph):
+    conv = ChebConv(6, 4, 4)
+    torch.testing.assert_close(script("networks").projected_first(conv, *graph), conv(*graph), rtol=1e-4, atol=1e-4)
+
+
+def test_lgcn_takes_each_channels_largest_values(script, graph):
+    (x, edge_index), networks = graph, script("networks")
+    matrix = networks.symmetric(edge_index, len(x))
+    expected = (matrix.to_dense()[:, None] * x.T).relu().topk(8).values
+    torch.testing.assert_close(networks.largest(matrix, x, 8), expected)
+
+
+@pytest.mark.parametrize(
+    "name", ["Chebyshev", "DualGCN", "LGCN", "GraphUNet", pytest.param("DiffusionGCN", marks=pytest.mark.slow)]
+)
+def test_every_weight_of_a_baseline_gets_a_gradient(script, graph, name):
+    network = getattr(script("networks"), name)(6, 3)
+    network(*graph).square().sum().backward()
+    assert all(weight.grad.isfinite().all() and weight.grad.any() for weight in network.parameters())
