@@ -52,7 +52,10 @@ class Graph:
     def degrees(self, nodes: Tensor) -> Tensor:
         """As ``Adjacency.degrees``, on the device of ``nodes``. All are counted once, and kept there."""
         if self._degrees is None or self._degrees.device != nodes.device:
-            self._degrees = torch.from_numpy(csr.degrees(self.store.rowptr, self.store.col)).to(nodes.device)
+            counts = torch.from_numpy(csr.degrees(self.store.rowptr, self.store.col))
+            self._degrees = (
+                counts.pin_memory().to(nodes.device, non_blocking=True) if nodes.is_cuda else counts.to(nodes.device)
+            )
         return self._degrees.index_select(0, nodes)
 
     @torch.inference_mode(False)
