@@ -1,5 +1,6 @@
 """The configs that ship with the package, and finding one by name."""
 
+from itertools import groupby
 from pathlib import Path
 
 from magna_scale.errors import InputError
@@ -20,4 +21,6 @@ def find_config(name: str) -> Path:
         return path
     if recipe := recipes().get(name.removesuffix(".yaml")):
         return recipe
-    raise InputError(f"--config {name} is neither a file nor a recipe. The recipes are: {', '.join(recipes())}.")
+    families = groupby(map(Path, recipes()), lambda each: each.parent)
+    listed = ", ".join(f"{folder}/{{{','.join(each.name for each in group)}}}" for folder, group in families)
+    raise InputError(f"--config {name} is neither a file nor a recipe. The recipes are: {listed}.")

@@ -213,7 +213,7 @@ def assert_refused(command, message, capsys):
     [
         ("train", "one of: prepare, fit"),
         ("fit --data.dataset arxiv", "data.dataset is 'arxiv'; set it to one of: demo, ogbn-arxiv"),
-        ("fit --config arxiv/clusters", "neither a file nor a recipe. The recipes are: arxiv/cluster"),
+        ("fit --config arxiv/clusters", "neither a file nor a recipe. The recipes are: arxiv/{cluster,full"),
         ("fit --data.datset cora", r"data\.datset.*--help"),
         ("fit --data.rot NoneType", r"data\.rot NoneType"),
         ("fit --model.network.hop 3", "hop.*--help"),
