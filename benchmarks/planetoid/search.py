@@ -18,10 +18,10 @@ import optuna
 import yaml
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
+from runs import DATASETS, Result, Runner, Setting, mean_and_deviation
 
 from magna_scale.cli.recipes import find_config
 from magna_scale.runs.settings import flat_settings
-from runs import DATASETS, Result, Runner, Setting, mean_and_deviation
 
 Space = dict[str, BaseDistribution]
 PLAIN: Space = {

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-
 from runs import Runner, Setting, mean_and_deviation
 
 
