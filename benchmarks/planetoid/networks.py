@@ -1,6 +1,7 @@
 """The table's networks that are not in the package. Each takes a whole small graph on the CPU."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch_geometric.nn as pyg
@@ -8,7 +9,13 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.transforms import GDC
-from torch_geometric.utils import add_remaining_self_loops, degree, dropout_edge, to_torch_csr_tensor
+from torch_geometric.utils import (
+    add_remaining_self_loops,
+    degree,
+    dropout_edge,
+    to_scipy_sparse_matrix,
+    to_torch_csr_tensor,
+)
 
 from magna_scale.nn.dense import Linear
 from magna_scale.ops.dropout import Dropout
@@ -38,7 +45,7 @@ class GraphUNet(nn.Module):
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         kept = dropout_edge(edge_index, 0.2, force_undirected=True, training=self.training)[0]
-        return self.unet(self.dropout(x), kept)
+        return pooled_densely(self.unet, self.dropout(x), kept)
 
 
 class DiffusionGCN(nn.Module):
@@ -165,6 +172,29 @@ def projected_first(conv: pyg.ChebConv, x: Tensor, edge_index: Tensor) -> Tensor
     for term in reversed(terms):
         latest, previous = term + 2 * times(matrix, latest) - previous, latest
     return constant + times(matrix, latest) - previous + conv.bias
+
+
+def pooled_densely(unet: pyg.GraphUNet, x: Tensor, edge_index: Tensor) -> Tensor:
+    """``unet(x, edge_index)`` with dense matrices below the top, since each pooling squares the graph and fills it."""
+
+    def convolve(conv: pyg.GCNConv, x: Tensor, matrix: Tensor) -> Tensor:
+        scale = (matrix.sum(1, keepdim=True) + 2).rsqrt()
+        scaled = scale * conv.lin(x)
+        return scale * (matrix @ scaled + 2 * scaled) + conv.bias
+
+    def below(x: Tensor, looped: Any, level: int) -> Tensor:
+        chosen = unet.pools[level].select(x)
+        rows = looped[chosen.node_index.numpy()]
+        matrix = (rows @ rows.T if level else torch.from_numpy((rows @ rows.T).toarray())).fill_diagonal_(0)
+        pooled = convolve(unet.down_convs[level + 1], x[chosen.node_index] * chosen.weight[:, None], matrix)
+        if level + 1 < unet.depth:
+            pooled = below(pooled, matrix + torch.eye(len(matrix)), level + 1)
+            pooled = convolve(unet.up_convs[-level - 2], pooled, matrix)
+        return x.index_add(0, chosen.node_index, pooled)
+
+    ones = torch.ones(edge_index.size(1))
+    looped = to_scipy_sparse_matrix(add_remaining_self_loops(edge_index, num_nodes=len(x))[0], num_nodes=len(x)).tocsr()
+    return unet.up_convs[-1](below(unet.down_convs[0](x, edge_index, ones), looped, 0), edge_index, ones)
 
 
 def largest(matrix: Tensor, x: Tensor, count: int) -> Tensor:

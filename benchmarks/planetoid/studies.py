@@ -6,7 +6,7 @@ It prints the figures, and plots them in DIR/STUDY.svg. Everything that a study 
 """
 
 import argparse
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from matplotlib import rc_context
@@ -25,7 +25,6 @@ class Study(NamedTuple):
     values: list[float]
     lines: list[Line]
     scale: str = "log"
-    training: Mapping[str, float] = {}  # config keys for every line
 
 
 STUDIES = {
@@ -33,12 +32,11 @@ STUDIES = {
         "Blocks or layers",
         [2, 6, 12, 24],
         [
+            Line("MAGNA, scaled residuals", lambda depth: {"num_layers": depth}, "planetoid/cora-deep"),
             Line("MAGNA", lambda depth: {"num_layers": depth}),
             Line("GAT", lambda depth: {"num_layers": depth}, "planetoid/gat"),
             Line("GAT with residuals", lambda depth: {"num_layers": depth, "residual": True}, "planetoid/gat"),
         ],
-        # The recipes were made for two blocks. At its own rate, MAGNA with 24 does not train reliably.
-        training={"optimizer.lr": 0.003, "early_stopping.patience": 100, "trainer.max_epochs": 500},
     ),
     "hops": Study("Hops, K", [1, 2, 3, 4, 6, 10, 20], [Line("MAGNA", lambda hops: {"hops": hops})]),
     "alpha": Study("α", [0, 0.05, 0.1, 0.25, 0.4, 0.6, 0.8], [Line("MAGNA", lambda alpha: {"alpha": alpha})], "linear"),
@@ -62,10 +60,10 @@ def main() -> None:
     options, study = runner.options, STUDIES[runner.options.study]
     figure = Figure((6, 3.2), layout="constrained")
     axes = figure.subplots()
-    for line, style in zip(study.lines, ["o-", "s--", "^:"], strict=False):
+    for line, style in zip(study.lines, ["o-", "s--", "^:", "v-."], strict=False):
         keys = [{f"model.network.{name}": each for name, each in line.arguments(x).items()} for x in study.values]
         recipe = line.recipe or options.config
-        settings = [Setting(recipe, {**study.training, **each}, range(options.seeds)) for each in keys]
+        settings = [Setting(recipe, {"data.dataset": "cora", **each}, range(options.seeds)) for each in keys]
         scores = [mean_and_deviation(results, "test") for results in runner.run(settings, test=True)]
         for value, (mean, deviation) in zip(study.values, scores, strict=True):
             print(f"{line.name}, {value}: {mean:.1f} ± {deviation:.1f}")

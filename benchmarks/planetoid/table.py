@@ -6,6 +6,7 @@ It prints the table, and writes it to DIR/table.md.
 """
 
 import argparse
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from runs import DATASETS, Runner, Setting, mean_and_deviation
@@ -19,36 +20,37 @@ class Row(NamedTuple):
     recipe: str  # {} stands for the graph
     keys: Keys | None = None
     seeds: int = 3
+    own: Mapping[str, Keys] = {}  # keys for one graph alone; "config" names another recipe
+    datasets: Collection[str] = DATASETS
 
     def setting(self, dataset: str, most: int) -> Setting:
-        name = self.recipe.format(dataset)
-        keys = {"data.dataset": dataset, **(self.keys or {}), **OWN_KEYS.get((self.name, dataset), {})}
-        return Setting(f"planetoid/{OWN_RECIPES.get((name, dataset), name)}", keys, range(min(self.seeds, most)))
+        keys = {"data.dataset": dataset, **(self.keys or {}), **self.own.get(dataset, {})}
+        recipe = keys.pop("config", self.recipe.format(dataset))
+        return Setting(f"planetoid/{recipe}", keys, range(min(self.seeds, most)))
 
 
 def network(name: str) -> Keys:
     return {"model.network": f"networks.{name}"}
 
 
+def layers(count: int) -> Keys:
+    return {"model.network.num_layers": count}
+
+
 NO_NORM, NO_FEED_FORWARD = {"model.network.layer_norm": False}, {"model.network.feed_forward": False}
 ONE_HOP = {"model.network.hops": 1, "model.network.alpha": 0}
 UNIFORM = {"model.network.attention_scale": 0}
-OWN_RECIPES = {("gat", "pubmed"): "gat-pubmed"}
-OWN_KEYS = {
-    ("Chebyshev", "cora"): {"model.network.order": 2},
-    ("LGCN", "cora"): {"model.network.num_layers": 2},
-}
 TABLES = {
     "baselines": [
-        Row("Chebyshev", (81.2, 69.8, 74.4), "gcn", network("Chebyshev")),
+        Row("Chebyshev", (81.2, 69.8, 74.4), "gcn", network("Chebyshev"), own={"cora": {"model.network.order": 2}}),
         Row("DualGCN", (83.5, 72.6, 80.0), "gcn", network("DualGCN")),
-        Row("LGCN", (83.3, 73.0, 79.5), "gcn", network("LGCN") | {"optimizer.lr": 0.1}),
+        Row("LGCN", (83.3, 73.0, 79.5), "gcn", network("LGCN") | {"optimizer.lr": 0.1}, own={"cora": layers(2)}),
         Row("Diffusion-GCN", (83.6, 73.4, 79.6), "gcn", network("DiffusionGCN")),
         Row("Graph U-Net", (84.4, 73.2, 79.6), "gcn", network("GraphUNet") | {"optimizer.weight_decay": 0.001}),
         Row("GCN", (81.5, 70.3, 79.0), "gcn"),
         Row("JKNet", (81.1, 69.8, 78.1), "jknet"),
         Row("APPNP", (84.3, 71.1, 79.7), "appnp"),
-        Row("GAT", (83.0, 72.5, 79.0), "gat", seeds=10),
+        Row("GAT", (83.0, 72.5, 79.0), "gat", seeds=10, own={"pubmed": {"config": "gat-pubmed"}}),
     ],
     "paper": [
         Row("**MAGNA**, width 64", (85.4, 73.7, 81.4), "{}-paper", seeds=10),
@@ -56,6 +58,11 @@ TABLES = {
         Row("No diffusion", (83.0, 71.6, 79.3), "{}-paper", ONE_HOP),
         Row("No feed-forward", (84.9, 72.2, 80.9), "{}-paper", NO_FEED_FORWARD),
         Row("Neither LayerNorm nor feed-forward", (84.3, 72.6, 79.6), "{}-paper", NO_NORM | NO_FEED_FORWARD),
+    ],
+    "large": [Row("MAGNA at the paper's size", (85.4,), "cora-large", datasets=["cora"])],
+    "depth": [
+        Row(f"{depth} blocks, scaled residuals", (), "cora-deep", layers(depth), 10, datasets=["cora"])
+        for depth in (2, 24)
     ],
     "recipes": [
         Row("**Shallow MAGNA**", (85.4, 73.7, 81.4), "{}", seeds=10),
@@ -77,7 +84,7 @@ def main() -> None:
     runner = Runner(parser)
     datasets, most = runner.options.datasets, runner.options.seeds
     rows = [row for name in runner.options.tables for row in TABLES[name]]
-    settings = {(row.name, dataset): row.setting(dataset, most) for dataset in datasets for row in rows}
+    settings = {(row.name, name): row.setting(name, most) for name in datasets for row in rows if name in row.datasets}
     results = dict(zip(settings, runner.run(list(settings.values()), test=True), strict=True))
 
     lines = [["Model", "Seeds", *(title for name in datasets for title in (DATASETS[name], "Paper"))]]

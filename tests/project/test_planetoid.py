@@ -13,8 +13,10 @@ from commands import REPOSITORY, read_json
 from graphs import awkward_graph
 from ogb_files import write_ogb
 from slurm_cluster import wait_for
-from torch_geometric.nn import ChebConv
+from torch_geometric.nn import ChebConv, GraphUNet
 from torch_geometric.utils import remove_self_loops, to_undirected
+
+from magna_scale.cli.trainer_config import TrainerConfig
 
 
 @pytest.fixture
@@ -95,6 +97,19 @@ def graph():
 def test_projecting_first_gives_pygs_chebyshev_convolution(script, graph):
     conv = ChebConv(6, 4, 4)
     torch.testing.assert_close(script("networks").projected_first(conv, *graph), conv(*graph), rtol=1e-4, atol=1e-4)
+
+
+def test_pooling_densely_gives_pygs_graph_unet(script, graph):
+    unet = GraphUNet(6, 8, 3, 3, 0.6, act=torch.nn.Identity())
+    torch.testing.assert_close(script("networks").pooled_densely(unet, *graph), unet(*graph), rtol=1e-4, atol=1e-4)
+
+
+def test_each_baselines_row_builds_its_network(script):
+    for row in script("table").TABLES["baselines"]:
+        setting = row.setting("cora", 1)
+        flags = [f"--{key}={value}" for key, value in setting.keys.items()]
+        config = TrainerConfig("fit", [f"--config={setting.recipe}", *flags]).config
+        assert config.model.network.class_path.endswith(row.name.replace("-", "").replace(" ", ""))
 
 
 def test_lgcn_takes_each_channels_largest_values(script, graph):
