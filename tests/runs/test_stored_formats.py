@@ -63,3 +63,9 @@ def test_a_checkpoint_that_holds_its_encoding_predicts_as_it_did():
     run("predict --ckpt_path with_encoding.ckpt --out predictions.parquet")
     first = predictions("predictions.parquet")[0]
     assert first[:3] == ("007", "cat", pytest.approx([0.73802, 0.26198], abs=1e-5))
+
+
+def test_a_shallow_network_with_a_feature_power_predicts_as_it_did():
+    shutil.copytree(V3, ".", dirs_exist_ok=True)  # as above
+    run("predict --ckpt_path shallow.ckpt --out predictions.parquet")
+    assert predictions("predictions.parquet")[0][2] == pytest.approx([0.39704, 0.60296], abs=1e-5)
