@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from magna_scale.adjacency import Adjacency
     from magna_scale.analysis.attention import multi_hop_attention
+    from magna_scale.cli.function import fit
     from magna_scale.data.readers.tables.options import Tables
     from magna_scale.errors import InputError
     from magna_scale.inference.predictor import Predictor, load
@@ -37,6 +38,7 @@ __all__ = [
     "Tables",
     "WarmupCosineLR",
     "attention_diffusion",
+    "fit",
     "load",
     "multi_hop_attention",
 ]
@@ -56,6 +58,7 @@ _MODULES = {
     "Tables": "data.readers.tables.options",
     "WarmupCosineLR": "training.schedule",
     "attention_diffusion": "ops.attention",
+    "fit": "cli.function",
     "load": "inference.predictor",
     "multi_hop_attention": "analysis.attention",
 }

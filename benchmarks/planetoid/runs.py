@@ -16,15 +16,13 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pandas
 import yaml
 
 from magna_scale import cli
 from magna_scale.cli.recipes import find_config
 
 DATASETS = {"cora": "Cora", "citeseer": "CiteSeer", "pubmed": "PubMed"}
-Result = dict[str, float]  # validation, steady, epochs, CPU seconds and, if asked for, test
-WINDOW = 5  # "steady" is the best mean of this many validations in a row, which one lucky epoch hardly moves
+Result = dict[str, float]  # validation, test, epochs and CPU seconds
 
 
 class Setting(NamedTuple):
@@ -46,22 +44,22 @@ class Runner:
         self.pool = ProcessPoolExecutor(self.options.workers, multiprocessing.get_context("spawn"))
         (self.options.out / "results").mkdir(parents=True, exist_ok=True)
 
-    def run(self, settings: list[Setting], *, test: bool) -> list[list[Result]]:
-        """For each setting, a result for each of its seeds. Without ``test``, no test label is scored."""
-        jobs = [[self._job(setting, seed, test) for seed in setting.seeds] for setting in settings]
+    def run(self, settings: list[Setting]) -> list[list[Result]]:
+        """For each setting, a result for each of its seeds."""
+        jobs = [[self._job(setting, seed) for seed in setting.seeds] for setting in settings]
         missing = {file: flags for group in jobs for file, flags in group if not file.exists()}
         try:
-            for line in self.pool.map(_train, missing, missing.values(), [test] * len(missing)):
+            for line in self.pool.map(_train, missing, missing.values()):
                 print(line, flush=True)
         except BaseException:
             self.pool.shutdown(cancel_futures=True)
             raise
         return [[json.loads(file.read_text()) for file, _ in group] for group in jobs]
 
-    def _job(self, setting: Setting, seed: int, test: bool) -> tuple[Path, list[str]]:
+    def _job(self, setting: Setting, seed: int) -> tuple[Path, list[str]]:
         keys = {**setting.keys, "seed_everything": seed}
         flags = [*(f"--{key}={value}" for key, value in sorted(keys.items())), *self.flags]
-        identity = json.dumps([yaml.safe_load(find_config(setting.recipe).read_text()), flags, test], sort_keys=True)
+        identity = json.dumps([yaml.safe_load(find_config(setting.recipe).read_text()), flags], sort_keys=True)
         name = hashlib.sha256(identity.encode()).hexdigest()[:16]
         return self.options.out / "results" / f"{name}.json", [f"--config={setting.recipe}", *flags]
 
@@ -72,17 +70,14 @@ def mean_and_deviation(results: list[Result], split: str) -> tuple[float, float]
     return statistics.mean(scores), statistics.stdev(scores) if len(scores) > 1 else 0.0
 
 
-def _train(file: Path, flags: list[str], test: bool) -> str:
+def _train(file: Path, flags: list[str]) -> str:
     start, quiet = time.process_time(), ["--trainer.enable_progress_bar=false", "--trainer.devices=1"]
     with tempfile.TemporaryDirectory() as run:
         _command("fit", *flags, *quiet, f"--trainer.default_root_dir={run}")
         status = json.loads(Path(run, "run.json").read_text())
         result = {"validation": status["best"]["accuracy"], "epochs": status["epochs"]}
-        curve = pandas.read_csv(Path(run, "metrics.csv"))["val_accuracy"].dropna()
-        result["steady"] = curve.rolling(min(WINDOW, len(curve))).mean().max()
-        if test:
-            _command("test", f"--ckpt_path={run}/checkpoints/best.ckpt", *quiet)
-            result["test"] = json.loads(Path(run, "test.json").read_text())["accuracy"]
+        _command("test", f"--ckpt_path={run}/checkpoints/best.ckpt", *quiet)
+        result["test"] = json.loads(Path(run, "test.json").read_text())["accuracy"]
     result["seconds"] = time.process_time() - start
     file.with_suffix(".tmp").write_text(json.dumps({**result, "flags": flags}))
     file.with_suffix(".tmp").replace(file)

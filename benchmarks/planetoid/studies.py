@@ -64,7 +64,7 @@ def main() -> None:
         keys = [{f"model.network.{name}": each for name, each in line.arguments(x).items()} for x in study.values]
         recipe = line.recipe or options.config
         settings = [Setting(recipe, {"data.dataset": "cora", **each}, range(options.seeds)) for each in keys]
-        scores = [mean_and_deviation(results, "test") for results in runner.run(settings, test=True)]
+        scores = [mean_and_deviation(results, "test") for results in runner.run(settings)]
         for value, (mean, deviation) in zip(study.values, scores, strict=True):
             print(f"{line.name}, {value}: {mean:.1f} ± {deviation:.1f}")
         axes.errorbar(study.values, *zip(*scores, strict=True), fmt=style, capsize=3, markersize=4, label=line.name)

@@ -85,7 +85,7 @@ def main() -> None:
     datasets, most = runner.options.datasets, runner.options.seeds
     rows = [row for name in runner.options.tables for row in TABLES[name]]
     settings = {(row.name, name): row.setting(name, most) for name in datasets for row in rows if name in row.datasets}
-    results = dict(zip(settings, runner.run(list(settings.values()), test=True), strict=True))
+    results = dict(zip(settings, runner.run(list(settings.values())), strict=True))
 
     lines = [["Model", "Seeds", *(title for name in datasets for title in (DATASETS[name], "Paper"))]]
     lines.append(["---"] * len(lines[0]))

@@ -41,7 +41,8 @@ def main(argv: list[str] | None = None) -> int:
 
 def _run(command: str, args: list[str]) -> None:
     with closing(StopRequests()) as requests:
-        if command == "fit":  # before the slow imports: SLURM's warning would otherwise kill the job
+        trains = command in ("fit", "tune")
+        if trains:  # before the slow imports: SLURM's warning would otherwise kill the job
             requests.listen(signal.SIGUSR1)
         with frozen_imports("torch"):
             from magna_scale.cli.parsing import parse
@@ -50,4 +51,4 @@ def _run(command: str, args: list[str]) -> None:
             run = getattr(import_module(f"magna_scale.cli.commands.{command}"), command)
         config = parse(command, args)
         with tf32_products(config.config.tf32):
-            run(config, requests) if command == "fit" else run(config)
+            run(config, requests) if trains else run(config)

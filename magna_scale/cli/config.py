@@ -49,6 +49,7 @@ class Config:
     """Parses one command's arguments. The data is not touched until the command asks for it."""
 
     sections: tuple[str, ...] = "data", "model"  # those of the defaults that it takes
+    base: Settings | None = None  # it wins over the defaults, and all else over it
 
     def __init__(self, command: str, args: list[str]) -> None:
         self.command = command
@@ -77,14 +78,14 @@ class Config:
             parser.add_argument(f"--{key.name}", type=key.type, default=key.default, **switch)
 
     def parse_arguments(self, parser: Any, args: Any) -> None:
-        """Later sources win: the defaults, the checkpoint, then config files and flags in their order."""
+        """Later sources win: the defaults, the base, the checkpoint, then config files and flags in their order."""
         args = list(expand(args))
         self._smoothing_flags = [arg.partition("=")[0] for arg in args if arg.startswith("--correct_and_smooth.")]
         self.ckpt_path: Path | None = None
         self.checkpoint: dict[str, Any] = {}
 
         def parse_with(ckpt_path: str | None) -> Namespace:
-            layers = [{section: DEFAULTS[section] for section in self.sections}]
+            layers = [{section: DEFAULTS[section] for section in self.sections}, *([self.base] if self.base else [])]
             if ckpt_path is not None:
                 self.ckpt_path = Path(ckpt_path).expanduser()
                 if self.command == "fit" and ckpt_path in LIGHTNING_WORDS and not self.ckpt_path.exists():
@@ -223,7 +224,7 @@ class Config:
             )
         if not method and (key := self._unused_smoothing_key()):
             log.warning(f"Warning: {key} has no effect while Correct & Smooth is off; set correct_and_smooth.enabled.")
-        if method and self.config.data.evaluation == "sampled" and self.command not in ("prepare", "fit"):
+        if method and self.config.data.evaluation == "sampled" and self.command not in ("prepare", "fit", "tune"):
             raise InputError(
                 "Correct & Smooth needs exact evaluation; set data.evaluation to exact, "
                 "or correct_and_smooth.enabled to false."

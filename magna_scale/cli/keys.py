@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 COMMANDS = {
     "prepare": "Download, convert and partition a dataset ahead of a job, and verify its store.",
     "fit": "Train. The same command on the same run directory continues an unfinished run.",
+    "tune": "Search for better settings on validation, and write them to best.yaml.",
     "validate": "Score a checkpoint on the validation nodes, and write validate.json.",
     "test": "Score a checkpoint on the test nodes, and write test.json.",
     "predict": "Classify every node with a checkpoint, and write predictions.parquet, or a CSV file.",
@@ -26,7 +27,9 @@ DEFAULTS: dict[str, Any] = {
     },
 }
 
+TRAINING_COMMANDS = "fit", "tune", "leaderboard"
 DEFAULT_EPOCHS = 10  # if neither trainer.max_epochs nor trainer.max_steps is set
+DEFAULT_TRIALS = 30
 
 
 class Key(NamedTuple):
@@ -78,6 +81,13 @@ _EVALUATING = [
 COMMAND_KEYS = {
     "prepare": [Key("download_only", bool, False, "Only download, as on a login node; convert later, offline.")],
     "fit": [Key("ckpt_path", str | None, None, "A checkpoint to continue from, with its settings; flags win.")],
+    "tune": [
+        Key("out", str | None, None, "The folder for the trials, best.yaml and the report. Workers may share it."),
+        Key("trials", int | None, None, f"How many trials, in all. null is {DEFAULT_TRIALS}, unless minutes is set."),
+        Key("minutes", float | None, None, "About how long the whole search may take, with its fresh seeds."),
+        Key("space", str | None, None, "A YAML file of keys, each with a list or a range. null suits MAGNA."),
+        Key("seeds", int, 1, "A trial's score is the mean of this many runs. More suit few validation nodes."),
+    ],
     "validate": _EVALUATING,
     "test": _EVALUATING,
     "predict": [*_EVALUATING, Key("embeddings", bool, False, "Also write each node's output of the last block.")],

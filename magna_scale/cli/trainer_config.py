@@ -15,6 +15,7 @@ from magna_scale.cli.config import Config
 from magna_scale.cli.keys import DEFAULT_EPOCHS, DEFAULTS
 from magna_scale.cli.parser import OPTIONS, Parser
 from magna_scale.errors import InputError, check_count
+from magna_scale.runs.settings import Settings
 from magna_scale.training.classifier import NodeClassifier, model_options
 from magna_scale.training.datamodule import GraphDataModule
 from magna_scale.training.schedule import spans_the_run
@@ -29,8 +30,8 @@ class TrainerConfig(Config, LightningCLI):
     sections = tuple(DEFAULTS)
     data: GraphDataModule
 
-    def __init__(self, command: str, args: list[str]) -> None:
-        self.command = command
+    def __init__(self, command: str, args: list[str], base: Settings | None = None) -> None:
+        self.command, self.base = command, base
         for name in ("pytorch_lightning", "lightning_fabric"):  # their banners and tips
             logging.getLogger(name).setLevel(logging.WARNING)
         logging.getLogger("pytorch_lightning.profilers").setLevel(logging.INFO)  # a report that was asked for
@@ -76,7 +77,7 @@ class TrainerConfig(Config, LightningCLI):
         for key in ("early_stopping.patience", "trainer.accumulate_grad_batches", "trainer.check_val_every_n_epoch"):
             if config[key] is not None:
                 check_count(key, config[key])
-        stage = {"fit": "train", "validate": "val"}.get(self.command, self.command)
+        stage = {"fit": "train", "tune": "train", "validate": "val"}.get(self.command, self.command)
         for key in (f"trainer.limit_{stage}_batches", "trainer.max_epochs", "trainer.max_steps"):
             if config.get(key) == 0:
                 raise InputError(f"{key} is 0, which leaves nothing to do; raise it, or leave it out.")

@@ -26,6 +26,10 @@ HEARTBEAT_SECONDS = 2.0
 SILENCE_SECONDS = 60.0  # an owner that cannot be checked otherwise is dead after this long
 
 
+class InUse(InputError):
+    """A live job has the directory."""
+
+
 class RunLock:
     def __init__(self, run_dir: Path) -> None:
         self.folder = run_dir / ".lock"
@@ -80,7 +84,7 @@ class RunLock:
                 owner, beat = _read(claim)
                 if beat != first_beat:
                     job = f", SLURM job {owner['job']}" if owner.get("job") else ""
-                    raise InputError(
+                    raise InUse(
                         f"{self.folder.parent} is in use by process {owner.get('pid')} on {owner.get('host')}"
                         f"{job}. Wait for it to end, or choose another trainer.default_root_dir."
                     )

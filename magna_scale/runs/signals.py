@@ -1,6 +1,7 @@
 """Requests to stop. Handlers only note them: saving inside one deadlocks while another rank is in backward."""
 
 import signal
+import threading
 from types import FrameType
 
 # In rising order of urgency. SIGUSR1 is SLURM's warning before the time limit, and the only one that requeues.
@@ -21,7 +22,8 @@ class StopRequests:
         self._previous: dict[signal.Signals, object] = {}
 
     def listen(self, *signals: signal.Signals) -> None:
-        for signum in signals:
+        """Only the main thread can."""
+        for signum in signals if threading.current_thread() is threading.main_thread() else ():
             self._previous.setdefault(signum, signal.signal(signum, self._note))
 
     def close(self) -> None:

@@ -57,6 +57,11 @@ def fit_to_allocation(trainer: dict[str, Any], training: bool) -> ClusterEnviron
     return LightningEnvironment()  # this process starts a process for each further device itself
 
 
+def launched_ranks() -> int:
+    """How many processes srun or torchrun has started with this one."""
+    return max(int(os.environ.get(name, 1)) for name in ("SLURM_STEP_NUM_TASKS", "WORLD_SIZE"))
+
+
 def _gpus_are_usable(trainer: dict[str, Any]) -> bool:
     """GPUs that torch cannot use are refused if they were asked for. Otherwise the CPU runs, after a warning."""
     given = cuda.slurm_gave_gpus()

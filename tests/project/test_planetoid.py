@@ -3,13 +3,12 @@
 import importlib
 import subprocess
 import sys
-from argparse import Namespace
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
-from commands import REPOSITORY, read_json
+from commands import QUIET, REPOSITORY, read_json, run
 from graphs import awkward_graph
 from ogb_files import write_ogb
 from slurm_cluster import wait_for
@@ -44,9 +43,9 @@ def test_a_stopped_table_leaves_no_worker_and_runs_nothing_twice():
     assert 0 < kept < 7
     assert subprocess.check_output(command, text=True).count("2 epochs") == 7 - kept
     (ablated,) = (
-        run
-        for run in map(read_json, Path("out/results").iterdir())
-        if "--config=planetoid/cora-paper" in run["flags"] and "--model.network.hops=1" in run["flags"]
+        result
+        for result in map(read_json, Path("out/results").iterdir())
+        if {"--config=planetoid/cora-paper", "--model.network.hops=1"} <= {*result["flags"]}
     )
     assert f"| No diffusion | 1 | {100 * ablated['test']:.1f} ± 0.0 | 83.0 |" in Path("out/table.md").read_text()
 
@@ -57,35 +56,11 @@ def test_a_study_plots_each_line():
     assert "K blocks of one hop" in Path("out/reach.svg").read_text()
 
 
-class Scorer:
-    """In the place of the scripts' runner: the more hops the better, and it is killed at some run."""
-
-    def __init__(self, killed_at=None):
-        self.options = Namespace(out=Path(), trials=9, seeds=2, finalists=2, workers=1)
-        self.killed_at, self.runs = killed_at, []
-
-    def run(self, settings, *, test):
-        assert not test
-        self.runs += settings
-        if len(self.runs) == self.killed_at:
-            raise SystemExit
-        scores = [(setting.keys["model.network.hops"] / 100, len(setting.seeds)) for setting in settings]
-        return [[{"steady": score, "validation": score, "seconds": 60}] * seeds for score, seeds in scores]
-
-
-def test_a_killed_search_repeats_only_its_last_trial_and_confirms_with_fresh_seeds(script):
-    search, killed, again = script("search"), Scorer(killed_at=6), Scorer()
-    with pytest.raises(SystemExit):
-        search.Search(killed, "cora-consistency").explore()
-    assert killed.runs[0].keys["model.consistency_passes"] == 4  # the recipe's own
-    resumed = search.Search(again, "cora-consistency")
-    resumed.explore()
-    assert killed.runs[-1].keys in [run.keys for run in again.runs]
-    tried, winner = [*killed.runs, *again.runs], resumed.confirm()
-    assert winner["trials"] == [run.seeds[0] for run in tried].count(100) - 1 == 9
-    assert winner["keys"]["model.network.hops"] == max(run.keys["model.network.hops"] for run in tried)
-    assert {seed for run in tried for seed in run.seeds} == {100, 101}
-    assert again.runs[-1].seeds == range(200, 202)
+def test_tune_takes_the_recipes_space():
+    write_ogb(Path("data"))
+    space, brief = REPOSITORY / "benchmarks/planetoid/space.yaml", "--data.dataset ogbn-arxiv --trainer.max_epochs 1"
+    run(f"tune --config planetoid/cora {brief} {QUIET} --space {space} --minutes 0.0001 --out out")
+    assert "shallow: true" in Path("out/best.yaml").read_text()
 
 
 @pytest.fixture

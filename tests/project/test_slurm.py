@@ -116,6 +116,13 @@ def test_an_array_over_overrides_treats_its_lines_as_text(cluster, submit):
     assert not Path("ran").exists()
 
 
+def test_an_array_of_workers_shares_one_search(cluster, submit):
+    job = submit(f"{ONE_CORE} --array=1-2", "tune", f"out {SMALL} --trainer.max_epochs 1 --trials 2")
+    assert cluster.outcome(job) == ["COMPLETED"] * 2, log()
+    assert log().count("Trial 0:") == log().count("Trial 1:") == 1
+    assert "The search ran 2 trials" in Path("out/report.md").read_text()
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine on which torch finds no GPU")
 def test_a_job_that_was_given_gpus_does_not_fall_back_to_the_cpu(cluster, submit):
     assert cluster.outcome(submit(f"{ONE_CORE} --ntasks-per-node=1 --gpus-per-node=1", "one_node", "run")) == ["FAILED"]

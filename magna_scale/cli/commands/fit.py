@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 LATE_REFUSALS = "val_check_interval", "Early stopping conditioned on"  # which Lightning raises as plain errors
 
 
-def fit(config: TrainerConfig, requests: StopRequests) -> None:
+def fit(config: TrainerConfig, requests: StopRequests, *callbacks: Callback) -> RunDirectory:
     trainer, data = config.build_trainer(), config.data
     named = named_run(config.config.trainer.default_root_dir, config.ckpt_path)
     if source_run := named or (config.ckpt_path and RunDirectory.holding(config.ckpt_path)):
@@ -58,7 +58,8 @@ def fit(config: TrainerConfig, requests: StopRequests) -> None:
         on_fit_start=lambda *_: _log_settings(trainer, settings),
         on_train_start=lambda *_: ranks.run_on_rank_zero(lambda: _mark_begun(config, run)),
     )
-    _equip(trainer, config, run, [Resume(), ResumeCallbacks(), StopIfDiverged(), begin, saving, reporter], metrics)
+    ours = [Resume(), ResumeCallbacks(), StopIfDiverged(), begin, saving, reporter, *callbacks]
+    _equip(trainer, config, run, ours, metrics)
     trainer.callbacks.append(LambdaCallback(on_train_end=saving.after_train_end))  # type: ignore[attr-defined]
 
     ranks.run_on_rank_zero(lock.acquire)
@@ -83,6 +84,7 @@ def fit(config: TrainerConfig, requests: StopRequests) -> None:
         raise
     finally:
         lock.release()
+    return run
 
 
 def _open(config: TrainerConfig, settings: Settings, run: RunDirectory, metrics: MetricsFile) -> Path | None:

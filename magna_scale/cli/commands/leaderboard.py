@@ -4,7 +4,6 @@ Each command gets a process of its own, because Lightning starts ranks by runnin
 """
 
 import logging
-import os
 import signal
 import subprocess
 import sys
@@ -23,6 +22,7 @@ from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.results import check_destination
 from magna_scale.runs.settings import hyperparameters
 from magna_scale.runs.signals import STOP_SIGNALS, Interrupted
+from magna_scale.training.allocation import launched_ranks
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ def _check_trainable(config: TrainerConfig) -> None:
         raise InputError("Each seed's run directory goes in --out; leave trainer.default_root_dir out.")
     if not config.saves_checkpoints or 0 in (trainer.limit_val_batches, trainer.limit_test_batches):
         raise InputError("Each seed is chosen on validation and then tested; leave both on, and checkpoints too.")
-    if any(int(os.environ.get(name, 1)) > 1 for name in ("SLURM_STEP_NUM_TASKS", "WORLD_SIZE")):
+    if launched_ranks() > 1:
         raise InputError(
             "leaderboard is one process, which starts trainer.devices ranks itself. "
             "Start it as one task, or submit slurm/seeds.sbatch and then use --collect."
