@@ -20,6 +20,13 @@ model:
       dropout: 0.1
       input_dropout: 0.2
       edge_dropout: 0.2
+      node_dropout: 0.3
+      degree_normalization: true
+correct_and_smooth:
+  enabled: true
+  num_correction_layers: 0
+  num_smoothing_layers: 10
+  smoothing_alpha: 0.6
 optimizer:
   class_path: torch.optim.AdamW
   init_args: {lr: 0.01}
