@@ -21,6 +21,7 @@ from jsonargparse import ArgumentParser, Namespace
 from torch import nn
 
 import magna_scale
+from magna_scale.cli.given_keys import GivenKeys
 from magna_scale.cli.key_errors import HINT, missing_package
 from magna_scale.cli.keys import COMMAND_KEYS, DEFAULTS, SMOOTHING_KEYS, TRAINING_KEYS
 from magna_scale.cli.parser import OPTIONS, Parser, as_flag, expand
@@ -95,7 +96,8 @@ class Config:
                     )
                 self.checkpoint = read_checkpoint(self.ckpt_path)
                 layers.append(self._restored())
-            return parser.parse_naming_files([*map(as_flag, layers), *args])
+            self._arguments, self._layers = args, list(map(as_flag, layers))
+            return parser.parse_naming_files([*self._layers, *args])
 
         scout = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         scout.add_argument("--ckpt_path", nargs="?")
@@ -177,6 +179,11 @@ class Config:
     def class_arguments(self, section: str) -> dict[str, Any]:
         given = self.config_init[section].as_dict().get("init_args", {})
         return {**given, **self.config[section].get("dict_kwargs", {})}
+
+    @cached_property
+    def given(self) -> GivenKeys:
+        files = [text for text in self.parser.configs if f"--config={text}" not in self._layers]
+        return GivenKeys(self._arguments, files)
 
     @cached_property
     def _dumped(self) -> Settings:

@@ -52,3 +52,14 @@ def printing_messages() -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
+
+
+@contextmanager
+def only_errors() -> Iterator[None]:
+    log = logging.getLogger("magna_scale")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

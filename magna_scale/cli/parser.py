@@ -19,6 +19,8 @@ OPTIONS: dict[str, Any] = {"allow_abbrev": False}
 
 
 class Parser(ArgumentParser):
+    configs: tuple[str, ...] = ()  # the text of each that it has read
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise InputError(in_plain_words(message)) from ex
 
@@ -44,6 +46,7 @@ class Parser(ArgumentParser):
 
     def parse_string(self, content: str, *args: Any, **kwargs: Any) -> Any:
         """Every config comes through here."""
+        self.configs += (content,)
         try:
             root = yaml.compose(content, yaml.SafeLoader)
         except yaml.YAMLError:  # jsonargparse reports it

@@ -1,6 +1,7 @@
 """The LightningCLI: a config with every key, and the Trainer, optimiser and LightningModule that it builds."""
 
 import logging
+import sys
 from collections.abc import Callable
 from functools import partial
 from pkgutil import resolve_name
@@ -12,14 +13,19 @@ from torch.optim import Optimizer
 
 import magna_scale
 from magna_scale.cli.config import Config
-from magna_scale.cli.keys import DEFAULT_EPOCHS, DEFAULTS
-from magna_scale.cli.parser import OPTIONS, Parser
+from magna_scale.cli.keys import DEFAULT_EPOCHS, DEFAULTS, TRAINING_COMMANDS
+from magna_scale.cli.parser import OPTIONS, Parser, expand
 from magna_scale.errors import InputError, check_count
 from magna_scale.runs.settings import Settings
 from magna_scale.training.classifier import NodeClassifier, model_options
 from magna_scale.training.datamodule import GraphDataModule
 from magna_scale.training.schedule import spans_the_run
 from magna_scale.training.trainer import RunTrainer, build_trainer
+
+BEFORE_THE_GRAPH = (
+    "# These are the settings before any is chosen from the graph, and as a --config they would stay so. "
+    "A run's config.yaml has the chosen ones."
+)
 
 
 class LightningParser(Parser, LightningArgumentParser):
@@ -65,11 +71,29 @@ class TrainerConfig(Config, LightningCLI):
             parser.add_argument(f"--trainer.{name}", type=int | float | None)
 
     def parse_arguments(self, parser: Any, args: Any) -> None:
-        super().parse_arguments(parser, args)
+        try:
+            super().parse_arguments(parser, args)
+        except SystemExit:
+            if "print_config" in self.given and self.follows_the_graph:
+                print(BEFORE_THE_GRAPH, file=sys.stderr)
+            raise
         if self.config.trainer.max_epochs is None and self.config.trainer.max_steps == -1:
             self.config.trainer.max_epochs = DEFAULT_EPOCHS
         if not 0 <= (seed := self.config.seed_everything) < 2**32:
             raise InputError(f"seed_everything is {seed}; set it to a number from 0 to {2**32 - 1}.")
+
+    @property
+    def follows_the_graph(self) -> bool:
+        return self.command in TRAINING_COMMANDS and not (self.checkpoint or self.base or self.given.make_a_recipe)
+
+    def adopt(self, keys: dict[str, Any]) -> None:
+        """Set further keys, as flags at the end would."""
+        source = self.data.source  # a run may have put its own store there
+        flags = expand([f"--{key.removesuffix('.class_path')}={value}" for key, value in keys.items()])
+        self.config = self.parser.parse_args(list(flags), namespace=self.config)
+        vars(self).pop("_dumped", None)
+        self.instantiate_classes()
+        self.data.source = source
 
     def check_values(self) -> None:
         super().check_values()

@@ -16,6 +16,7 @@ CHOICES = (
     "use_features",
     "symmetrize",
     "standardize",
+    "keep_zeros",
     "feature_power",
     "normalize_rows",
     "label_input",
@@ -31,6 +32,7 @@ class Encoding:
     use_features: bool = True
     symmetrize: bool = True
     standardize: bool = False
+    keep_zeros: bool = False
     feature_power: float = 1.0
     normalize_rows: bool = False
     label_input: bool = False
@@ -80,13 +82,17 @@ class Encoding:
         if self.scaling is None or self.fingerprint == store.fingerprint or len(self.scaling[0]) != store.num_features:
             return False
         sample = store.features[:: -(-store.num_nodes // SAMPLE_ROWS)] + store.feature_offset
-        as_given, scaled = (_distance_from_standard(x) for x in (sample, (sample - self.scaling[0]) / self.scaling[1]))
+        centred = np.not_equal(self.scaling[0], 0) | (not self.keep_zeros)
+        both = sample, (sample - self.scaling[0]) / self.scaling[1]
+        as_given, scaled = (_distance_from_standard(x[:, centred]) for x in both)
         return as_given < min(scaled / 4 - 0.01, 0.5) if beyond_doubt else as_given < scaled
 
     def _of(self, store: Store) -> Self:
         directions = len(DIRECTIONS) if self.direction_as_relation else 1
         typed = self.direction_as_relation or store.edge_type is not None
         statistics = store.feature_mean + store.feature_offset, store.feature_std
+        if self.standardize and self.keep_zeros and not self.fitted:
+            statistics = _keeping_zeros(store, *statistics)
         return replace(
             self,
             label_input=self.label_input or not store.num_features,
@@ -130,6 +136,19 @@ class Encoding:
                 f"The checkpoint was trained on one-way edges, and those of {store.title} were stored both ways. "
                 "Pass symmetrize=False to from_data."
             )
+
+
+def _keeping_zeros(store: Store, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Columns of 0 and 1, or mostly of 0, are only divided: by the root mean square of their other values."""
+    counts, ones, squares = np.zeros((3, store.num_features))
+    for start in range(0, store.num_nodes, SAMPLE_ROWS):
+        rows = store.features[start : start + SAMPLE_ROWS]
+        counts += np.count_nonzero(rows, axis=0)
+        ones += np.count_nonzero(rows == 1, axis=0)
+        squares += np.einsum("nf,nf->f", rows, rows, dtype=np.float64)
+    kept = ((ones == counts) | (2 * counts < store.num_nodes)) & (store.feature_offset == 0)
+    size = np.sqrt(np.where(counts, squares, 1) / counts.clip(min=1)).astype(np.float32)
+    return np.where(kept, 0, mean), np.where(kept, size, std)
 
 
 def _distance_from_standard(x: np.ndarray) -> float:

@@ -43,6 +43,7 @@ class DataSettings:
         label_input: bool = False,
         hidden_share: float = 0.5,
         standardize: bool | None = None,
+        keep_zeros: bool = False,
         feature_power: float = 1.0,
         normalize_rows: bool = False,
         symmetrize: bool = True,
@@ -70,6 +71,8 @@ class DataSettings:
             hidden_share: With label_input, the share of a step's targets whose labels are hidden. Only they have a
                 loss.
             standardize: Scale each feature to mean 0 and deviation 1 over the training nodes. null does so for tables.
+            keep_zeros: With standardize, a column of 0 and 1 stays as it is, and one that is mostly 0 is only divided
+                by the typical size of its other values.
             feature_power: Then raise each feature to this power, keeping its sign. 0.5 damps large word counts.
             normalize_rows: Then scale each node's features so that their magnitudes sum to 1, as suits bags of words.
             symmetrize: Let each edge of a directed graph carry messages both ways.
@@ -102,7 +105,7 @@ class DataSettings:
         self.dataset = str(place) if isinstance(place, Path) else place.name
         self._standardize_given = standardize is not None
         standardize = isinstance(self.source, TableSource) if standardize is None else standardize
-        self.sampler = sampler or NeighborSampler()
+        self.sampler, self.keep_zeros = sampler or NeighborSampler(), keep_zeros
         self.use_features, self.label_input, self.hidden_share = use_features, label_input, hidden_share
         self.normalize_rows, self.standardize, self.symmetrize = normalize_rows, standardize, symmetrize
         self._check_inputs(label_input)

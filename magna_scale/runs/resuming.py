@@ -29,6 +29,12 @@ def named_run(root_dir: str | Path | None, ckpt_path: Path | None) -> RunDirecto
     return None
 
 
+def has_trained(run: RunDirectory) -> bool:
+    if run.read_status().get("finished"):
+        return True
+    return (latest := _latest(run, None)[1]) is not None and latest["global_step"] > 0
+
+
 def keep_own_store(run: RunDirectory, given: Path | None, data: DataSettings) -> None:
     """A run on tables continues on the store that it began with, even if the files have changed since.
 

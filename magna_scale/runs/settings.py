@@ -48,7 +48,7 @@ SETTINGS: dict[str, Setting] = {
     **_rows(_MACHINE, "data", "stage_dir num_workers features_on_gpu gpu_memory_gb memory_gb scratch_dir"),
     **_rows(_FIXED, "data", "standardize symmetrize direction_as_relation evaluation sampler"),
     **_added("data", use_features=True, label_input=False, hidden_share=0.5, normalize_rows=False),
-    **_added("data", feature_power=1.0),
+    **_added("data", feature_power=1.0, keep_zeros=False),
     **_rows(_FIXED, "data.sampler", "num_neighbors batch_size subgraph_type num_parts partitioner"),
     **_added("data.sampler", max_edges=10_000_000),
     **_added("data.tables", id_column="id", label_column="label", split_column="split"),

@@ -113,6 +113,12 @@ class Multiclass(Task):
                 f"{self.width}, with {occurring} there. Set model.monitor to accuracy or macro_f1."
             )
 
+    def suited_monitor(self, train: np.ndarray, valid: np.ndarray) -> str:
+        """Where one class has over two thirds of the labels, always answering with it has a good accuracy."""
+        if 3 * np.bincount(train).max() <= 2 * len(train):
+            return "accuracy"
+        return "roc_auc" if len(np.unique(valid)) == self.width == 2 else "macro_f1"
+
     def tally(self, outputs: Tensor, targets: Tensor) -> Tally:
         return {
             "loss": F.cross_entropy(outputs, targets.to(outputs.device), reduction="sum").float()[None],

@@ -63,6 +63,10 @@ class Task(ABC):
         """Refuse a metric that these validation targets leave undefined."""
 
     @abstractmethod
+    def suited_monitor(self, train: np.ndarray, valid: np.ndarray) -> str:
+        """The metric that best tells networks apart on such targets."""
+
+    @abstractmethod
     def tally(self, outputs: Tensor, targets: Tensor) -> Tally:
         """It has ``targets`` and the summed ``loss`` [1]. The tallies of several batches are joined end to end."""
 

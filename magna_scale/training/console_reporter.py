@@ -15,8 +15,8 @@ log = logging.getLogger(__name__)
 
 
 class ConsoleReporter(Callback):
-    def __init__(self, data: GraphDataModule, run: RunDirectory) -> None:
-        self.store, self.sampler, self.run = data.graph.store, data.sampler, run
+    def __init__(self, data: GraphDataModule, run: RunDirectory, choices: list[str]) -> None:
+        self.store, self.sampler, self.run, self.choices = data.graph.store, data.sampler, run, choices
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         size = "the whole graph"
@@ -24,7 +24,7 @@ class ConsoleReporter(Callback):
             batches = trainer.world_size * trainer.accumulate_grad_batches
             size = f"{vars(self.sampler)['batch_size'] * batches:,} {self.sampler.batch_unit}"
         parameters = sum(parameter.numel() for parameter in module.parameters())
-        log.info("\n".join([self.store.summary(), *self.store.notes]))
+        log.info("\n".join([self.store.summary(), *self.store.notes, *self.choices]))
         log.info(f"{type(module.network).__name__}, {parameters:,} parameters; {self.sampler}")
         log.info(f"Ranks: {trainer.world_size} on {module.device.type}. Effective batch size: {size}.")
         log.info(f"Run directory: {self.run.path}")

@@ -3,12 +3,15 @@
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
-from commands import REPOSITORY
+from commands import REPOSITORY, read_json
 from ogb_files import write_ogb
+from torch_geometric.nn import SAGEConv
+from torch_geometric.utils import to_torch_csr_tensor, to_undirected
 
 
 @pytest.mark.slow
@@ -29,3 +32,20 @@ def test_a_peer_that_disagrees_ends_the_benchmark(monkeypatch):
     check_agreement = runpy.run_path(str(REPOSITORY / "benchmarks/cpu.py"))["check_agreement"]
     with pytest.raises(SystemExit, match="Result 0 of Peer differs"):
         check_agreement("Peer", *({"exact": [torch.full([4], value)], "typical": []} for value in (1.01, 1.0)))
+
+
+def test_the_plain_graphsage_is_pygs():
+    narrow = runpy.run_path(str(REPOSITORY / "benchmarks/defaults/plain.py"))["NarrowSAGEConv"](5, 3)
+    original = SAGEConv(5, 3)
+    original.load_state_dict(narrow.state_dict())
+    x, edges = torch.randn(20, 5).relu(), to_undirected(torch.randint(18, (2, 40)))
+    torch.testing.assert_close(narrow(x.to_sparse_csr(), to_torch_csr_tensor(edges, size=20)), original(x, edges))
+
+
+@pytest.mark.slow
+def test_the_defaults_benchmark_scores_a_baseline_and_keeps_its_result(real_data):
+    command = [sys.executable, REPOSITORY / "benchmarks/defaults/table.py", real_data, "--graphs=cora", "--seeds=1"]
+    subprocess.run([*command, "--methods=GCN"], check=True)
+    result = read_json("runs/defaults/cora/GCN-0.json")
+    assert 78 < result["test"] < 84
+    assert f"| Cora | {result['test']:.1f}, " in Path("runs/defaults/table.md").read_text()

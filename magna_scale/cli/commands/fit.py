@@ -10,13 +10,16 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from magna_scale.cli.choosing import follow_the_graph, keep_choices
+from magna_scale.cli.console import only_errors
 from magna_scale.cli.trainer_config import TrainerConfig
 from magna_scale.errors import InputError
 from magna_scale.files import write_text
 from magna_scale.native.memory import keep_freed_pages
 from magna_scale.runs.directory import RunDirectory
+from magna_scale.runs.graph_defaults import Keys
 from magna_scale.runs.lock import RunLock
-from magna_scale.runs.resuming import keep_own_store, named_run, starting_point
+from magna_scale.runs.resuming import has_trained, keep_own_store, named_run, starting_point
 from magna_scale.runs.settings import Settings, flat_settings, is_hyperparameter
 from magna_scale.runs.signals import STOP_SIGNALS, Interrupted, StopRequests
 from magna_scale.tasks.scores import METRICS
@@ -37,10 +40,14 @@ LATE_REFUSALS = "val_check_interval", "Early stopping conditioned on"  # which L
 
 
 def fit(config: TrainerConfig, requests: StopRequests, *callbacks: Callback) -> RunDirectory:
-    trainer, data = config.build_trainer(), config.data
+    trainer, data = config.build_trainer(), config.data  # a mistake in its keys shows before any conversion
     named = named_run(config.config.trainer.default_root_dir, config.ckpt_path)
     if source_run := named or (config.ckpt_path and RunDirectory.holding(config.ckpt_path)):
         keep_own_store(source_run, config.ckpt_path, data)
+    chosen, reasons = follow_the_graph(config, _begun(config, named))
+    if config.follows_the_graph:
+        with only_errors():  # it has given its warnings
+            trainer, data = config.build_trainer(), config.data
     data.prepare_data()  # before the ranks connect: converting may take longer than they wait for each other
     keep_freed_pages()
     model, settings = NodeClassifier(config.build_network(), **config.model_arguments()), config.checkpoint_settings()
@@ -50,13 +57,13 @@ def fit(config: TrainerConfig, requests: StopRequests, *callbacks: Callback) -> 
     if ranks.all_reduce_max(ranks.run_on_rank_zero(lambda: fingerprint) != fingerprint)[0]:
         raise InputError("The data changed while the ranks were starting, or differs between machines; run this again.")
     run = ranks.run_on_rank_zero(lambda: named or RunDirectory.new(data.graph.store.name, settings))
-    lock, metrics, reporter = RunLock(run.path), MetricsFile(run.metrics), ConsoleReporter(data, run)
+    lock, metrics, reporter = RunLock(run.path), MetricsFile(run.metrics), ConsoleReporter(data, run, reasons)
     minutes, enabled = config.config.checkpoint_minutes, config.saves_checkpoints
     saving = RunCheckpoint(run, ranks, requests, settings, minutes=minutes, enabled=enabled, check_owner=lock.check)
     # The directory changes only once training does start, so a refused command leaves a finished run as it was.
     begin = LambdaCallback(
         on_fit_start=lambda *_: _log_settings(trainer, settings),
-        on_train_start=lambda *_: ranks.run_on_rank_zero(lambda: _mark_begun(config, run)),
+        on_train_start=lambda *_: ranks.run_on_rank_zero(lambda: _mark_begun(config, run, chosen)),
     )
     ours = [Resume(), ResumeCallbacks(), StopIfDiverged(), begin, saving, reporter, *callbacks]
     _equip(trainer, config, run, ours, metrics)
@@ -85,6 +92,10 @@ def fit(config: TrainerConfig, requests: StopRequests, *callbacks: Callback) -> 
     finally:
         lock.release()
     return run
+
+
+def _begun(config: TrainerConfig, named: RunDirectory | None) -> Path | None:
+    return named.path if named and config.follows_the_graph and has_trained(named) else None
 
 
 def _open(config: TrainerConfig, settings: Settings, run: RunDirectory, metrics: MetricsFile) -> Path | None:
@@ -120,7 +131,8 @@ def _validate_final_weights(
     saving.save(trainer, saving.run.last)
 
 
-def _mark_begun(config: TrainerConfig, run: RunDirectory) -> None:
+def _mark_begun(config: TrainerConfig, run: RunDirectory, chosen: Keys) -> None:
+    keep_choices(run.path, chosen)
     run.write_status(finished=False)
     recorded = config.settings()
     recorded["trainer"]["default_root_dir"] = None  # so that the file also serves as a new run's config

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import yaml
 
+from magna_scale.cli.choosing import follow_the_graph, keep_choices
 from magna_scale.cli.trainer_config import TrainerConfig
 from magna_scale.errors import InputError, check_count
 from magna_scale.leaderboard.ranking import write_ranking
@@ -20,6 +21,7 @@ from magna_scale.leaderboard.report import write_report
 from magna_scale.leaderboard.runs import SPLIT_COMMANDS, FinishedRun
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.results import check_destination
+from magna_scale.runs.resuming import has_trained
 from magna_scale.runs.settings import hyperparameters
 from magna_scale.runs.signals import STOP_SIGNALS, Interrupted
 from magna_scale.training.allocation import launched_ranks
@@ -58,6 +60,10 @@ def leaderboard(config: TrainerConfig) -> None:
 def _run_seeds(config: TrainerConfig, paths: dict[int, Path]) -> None:
     _check_trainable(config)
     check_destination(paths[0])
+    begun = (path for path in paths.values() if has_trained(RunDirectory(path)))
+    chosen, reasons = follow_the_graph(config, next(begun, None))
+    for line in reasons:
+        log.info(line)
     settings, store = config.settings(), config.data.graph.store
     finished = {seed for seed, path in paths.items() if RunDirectory(path).read_status().get("finished")}
     for seed in sorted(finished):  # before hours go into the others
@@ -69,6 +75,7 @@ def _run_seeds(config: TrainerConfig, paths: dict[int, Path]) -> None:
             log.info("Seed %d: %s", seed, "already trained" if seed in finished else "training")
             flags = f"--config={file.name}", f"--seed_everything={seed}"
             if seed not in finished:
+                keep_choices(path, chosen)
                 _call(seed, "fit", *flags, f"--trainer.default_root_dir={path.absolute()}")
             run = _finished(seed, path)
             for command in SPLIT_COMMANDS.values():

@@ -5,8 +5,6 @@ import logging
 import math
 import shlex
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +14,9 @@ import yaml
 from pytorch_lightning import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
+from magna_scale.cli.choosing import follow_the_graph, keep_choices
 from magna_scale.cli.commands.fit import fit
+from magna_scale.cli.console import only_errors
 from magna_scale.cli.keys import DEFAULT_TRIALS
 from magna_scale.cli.trainer_config import TrainerConfig
 from magna_scale.errors import InputError, check_count
@@ -35,9 +35,11 @@ log = logging.getLogger(__name__)
 
 
 def tune(config: TrainerConfig, requests: StopRequests) -> None:
-    options, settings, budget = config.config, config.settings(), _budget(config)
+    budget = _budget(config)
     _check_tunable(config)
-    out = Path(options.out).expanduser()
+    out = Path(config.config.out).expanduser()
+    chosen, reasons = follow_the_graph(config, out if (out / "trials").exists() else None)
+    options, settings = config.config, config.settings()
     flat = {key: json.loads(value) for key, value in flat_settings(settings, lambda _: True)}
     space = Space.built_in(flat) if options.space is None else Space.read(Path(options.space).expanduser(), flat)
     config.data.prepare_data()
@@ -46,7 +48,9 @@ def tune(config: TrainerConfig, requests: StopRequests) -> None:
     metric = METRICS[options.model.monitor]
     study = Study(out, space, metric, options.seeds, budget, partial(_train, settings, requests))
     _check_same_study(study, settings, store.fingerprint)
-    log.info("%s\nSearching %d keys for validation %s.", store.summary(), len(space.distributions), metric.title)
+    keep_choices(out, chosen)
+    log.info("\n".join([store.summary(), *reasons]))
+    log.info("Searching %d keys for validation %s.", len(space.distributions), metric.title)
     try:
         _explore(study, shown=options.trainer.enable_progress_bar is not False)
         log.info("Training the best few again, with fresh seeds.")
@@ -82,7 +86,7 @@ def _train(
         own = {"seed_everything": seed, "trainer.default_root_dir": path, "trainer.enable_progress_bar": "false"}
         own |= {"trainer.devices": 1} if str(settings["trainer"]["devices"]) == "auto" else {}
         try:
-            with _only_errors():
+            with only_errors():
                 fit(_config(settings, flags | own), requests, Watcher(watch, monitor))
         except optuna.TrialPruned:
             shutil.rmtree(run.last.parent, ignore_errors=True)
@@ -144,14 +148,3 @@ def _check_same_study(study: Study, settings: Settings, fingerprint: str) -> Non
         raise InputError(
             f"{study.out} holds another search: {'; '.join(found)}. Restore that to continue it, or give another --out."
         )
-
-
-@contextmanager
-def _only_errors() -> Iterator[None]:
-    package = logging.getLogger("magna_scale")
-    level = package.level
-    package.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        package.setLevel(level)
