@@ -1,5 +1,6 @@
 """The benchmarks run, on tiny inputs, and would notice a peer that disagrees."""
 
+import importlib
 import runpy
 import subprocess
 import sys
@@ -34,9 +35,9 @@ def test_a_peer_that_disagrees_ends_the_benchmark(monkeypatch):
         check_agreement("Peer", *({"exact": [torch.full([4], value)], "typical": []} for value in (1.01, 1.0)))
 
 
-def test_the_plain_graphsage_is_pygs():
-    narrow = runpy.run_path(str(REPOSITORY / "benchmarks/defaults/plain.py"))["NarrowSAGEConv"](5, 3)
-    original = SAGEConv(5, 3)
+def test_the_plain_graphsage_is_pygs(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks/defaults")
+    narrow, original = importlib.import_module("plain").NarrowSAGEConv(5, 3), SAGEConv(5, 3)
     original.load_state_dict(narrow.state_dict())
     x, edges = torch.randn(20, 5).relu(), to_undirected(torch.randint(18, (2, 40)))
     torch.testing.assert_close(narrow(x.to_sparse_csr(), to_torch_csr_tensor(edges, size=20)), original(x, edges))
