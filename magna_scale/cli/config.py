@@ -114,7 +114,7 @@ class Config:
             self.config_init = self.parser.instantiate(self.config)
             self.data: DataSettings = self.config_init["data"]
             with torch.random.fork_rng(devices=[]):
-                self.try_out(self._network(self._accepted({"in_channels": 2, "out_channels": 2})))
+                self.try_out(self._network(self.dummy_sizes()))
         except (ValueError, TypeError, ImportError) as error:
             raise _cause(error) from error
         if self.checkpoint:  # the config has the checkpoint's choices, as the flags have changed them
@@ -126,6 +126,10 @@ class Config:
         for section in ("model.network", "optimizer", "data.sampler", "early_stopping", "correct_and_smooth"):
             if section in self.config and self.config[section] is None:
                 raise InputError(f"{section} is null; leave the key out for its default.")
+
+    def dummy_sizes(self) -> dict[str, int]:
+        """For the network's arguments that only the graph can give."""
+        return self._accepted({"in_channels": 2, "out_channels": 2})
 
     def try_out(self, network: nn.Module) -> None:
         """Build whatever else the command builds around a network."""

@@ -1,18 +1,23 @@
 """Which keys a user has set. A parsed config does not tell them from the defaults."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import yaml
 
 
 class GivenKeys:
-    """Of flags, and of the texts of config files. A section that is given as a file or as a whole counts in full."""
+    """Of flags, and of the texts of config files. A section that is given as a file of its own counts in full."""
 
-    def __init__(self, args: Iterable[str], configs: Iterable[str]) -> None:
-        flags = [arg[2:].partition("=")[0].partition(":")[0] for arg in args if arg.startswith("--")]
-        in_files = [key for text in configs for key in _leaves(yaml.compose(text, yaml.SafeLoader), "")]
-        keys = [*flags, *in_files]
+    def __init__(self, args: Sequence[str], configs: Iterable[str]) -> None:
+        values = [("", text) for text in configs]
+        for arg, following in zip_longest(args, args[1:], fillvalue=""):
+            flag, equals, value = arg.partition("=")
+            if flag.startswith("--"):
+                value = value if equals else following
+                values.append((flag[2:].partition(":")[0], value if value.startswith("{") else ""))
+        keys = [leaf for key, text in values for leaf in _leaves(_compose(text), key)]
         self.keys = {key.replace(".init_args", "").removesuffix(".class_path").rstrip("+") for key in keys}
 
     def __contains__(self, key: str) -> bool:
@@ -22,6 +27,13 @@ class GivenKeys:
     @property
     def make_a_recipe(self) -> bool:
         return "model.network.class_path" in self or "data.sampler.class_path" in self
+
+
+def _compose(text: str) -> Any:
+    try:
+        return yaml.compose(text, yaml.SafeLoader)
+    except yaml.YAMLError:  # such as a path that begins with a brace
+        return None
 
 
 def _leaves(node: Any, key: str) -> Iterator[str]:

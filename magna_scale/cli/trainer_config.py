@@ -16,6 +16,7 @@ from magna_scale.cli.config import Config
 from magna_scale.cli.keys import DEFAULT_EPOCHS, DEFAULTS, TRAINING_COMMANDS
 from magna_scale.cli.parser import OPTIONS, Parser, expand
 from magna_scale.errors import InputError, check_count
+from magna_scale.runs.graph_defaults import HEADS
 from magna_scale.runs.settings import Settings
 from magna_scale.training.classifier import NodeClassifier, model_options
 from magna_scale.training.datamodule import GraphDataModule
@@ -107,6 +108,10 @@ class TrainerConfig(Config, LightningCLI):
                 raise InputError(f"{key} is 0, which leaves nothing to do; raise it, or leave it out.")
         if not config.checkpoint_minutes >= 0:
             raise InputError(f"checkpoint_minutes is {config.checkpoint_minutes}; set it to 0 or more.")
+
+    def dummy_sizes(self) -> dict[str, int]:
+        chosen = self.follows_the_graph and "model.network.heads" not in self.given
+        return super().dummy_sizes() | ({"heads": HEADS} if chosen else {})
 
     def try_out(self, network: nn.Module) -> None:
         model = NodeClassifier(network, **self.model_arguments())

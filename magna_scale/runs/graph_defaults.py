@@ -15,6 +15,7 @@ from magna_scale.sampling.neighbor import NeighborSampler
 
 Keys = dict[str, Any]  # as in flags
 
+HEADS = 4
 STEPS, VALIDATIONS, LEAST_EPOCHS = 200, 40, 10
 WHOLE_GRAPH_WORK = 1_500_000  # a step on the whole of such a graph takes about half a second on two cores
 FEW_LABELS, MANY_LABELS = 1000, 30_000
@@ -58,16 +59,16 @@ class _Rules:
         labels, words = len(self.train), self.wide and 2 * self.filled < self.store.num_features
         shallow = words and labels < FEW_LABELS and not self.sets(*BLOCK_KEYS, "optimizer.class_path")
         if shallow and not self.graph.label_input and _neighbors_agree(self.graph, self.train):
-            shape = _network(shallow=True, num_layers=1, heads=4, hops=10, alpha=0.1, share_weights=True)
+            shape = _network(shallow=True, num_layers=1, heads=HEADS, hops=10, alpha=0.1, share_weights=True)
             shape |= _network(attention_scale=0.2, degree_normalization=True)
             dropout = _network(input_dropout=0.5, node_dropout=0.5, dropout=0.5, edge_dropout=0.3)
             adam = {"optimizer.class_path": "torch.optim.Adam", "optimizer.weight_decay": 0.0005}
-            reason = f"{labels:,} labels on sparse features"
+            reason = f"{labels:,} training labels on sparse features"
             yield Choice(reason, {"data.normalize_rows": True} | shape | dropout | adam)
             return
         strength = 0.1 if labels > MANY_LABELS else 0.5 if self.wide or labels < FEW_LABELS else 0.2
         dropout = _network(dropout=strength) | (_network(input_dropout=strength, edge_dropout=0.3) if self.wide else {})
-        yield Choice(f"{labels:,} labels", _network(heads=4, hops=3, alpha=0.15) | dropout)
+        yield Choice(f"{labels:,} training labels", _network(heads=HEADS, hops=3, alpha=0.15) | dropout)
 
     def batches_and_length(self) -> Iterator[Choice]:
         store, sampler = self.store, self.data.sampler
@@ -79,11 +80,13 @@ class _Rules:
             batch_size = len(self.train)
             yield Choice(size, {"data.sampler.class_path": "magna_scale.FullGraphSampler"})
         else:
-            batch_size = sampler.batch_size
-            keys: Keys = {"data.hidden_share": 1.0} if self.graph.label_input else {}
-            if not self.sets("data.sampler.batch_size", *LENGTH_KEYS, *STEP_KEYS):
+            batch_size, label_input = sampler.batch_size, self.graph.label_input
+            keys: Keys = {}
+            if not self.sets("data.sampler.batch_size", *STEP_KEYS) and (label_input or not self.sets(*LENGTH_KEYS)):
                 batch_size = min(2 ** max(round(math.log2(len(self.train) / 20)), 4), 4096)
                 keys["data.sampler.batch_size"] = batch_size
+            if label_input and 4 * batch_size <= len(self.train):  # or too few labels would be left to learn from
+                keys["data.hidden_share"] = 1.0
             yield Choice(size, keys)
         if not self.sets(*LENGTH_KEYS):
             steps = math.ceil(len(self.train) / batch_size)

@@ -54,7 +54,9 @@ class Space:
                 raise InputError(f"it holds no keys. {EXAMPLE}")
             for key in entries:
                 if key not in config:
-                    raise InputError(f"{key} is no key of this config, as --print_config shows. {EXAMPLE}")
+                    raise InputError(
+                        f"{key} is no key of this config; correct it, or set it with a flag too. {EXAMPLE}"
+                    )
                 if key.startswith(NOT_COMPARABLE) or not is_hyperparameter(key):
                     raise InputError(f"trials that differ in {key} cannot be compared. Leave it out.")
             return cls(entries, config)

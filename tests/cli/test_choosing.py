@@ -86,6 +86,7 @@ def test_every_shipped_recipe_is_finished():
     ("args", "follows"),
     [
         ("--model.network.init_args.hops 2 --data.sampler.batch_size 9", True),
+        ("--model.network.hidden_channels 12", True),  # which the constructor's 8 heads would not divide
         ("--config arxiv/neighbor", False),
         ("--data.sampler NeighborSampler", False),
         ("--model.network.class_path=magna_scale.MAGNA", False),

@@ -57,6 +57,21 @@ def test_without_features_all_targets_labels_are_hidden_in_sampled_batches():
     assert not {"data.sampler.class_path", "data.standardize"} & set(keys)
 
 
+@pytest.mark.parametrize("length", ["--trainer.max_epochs", "--trainer.max_steps"])
+def test_without_features_a_batch_never_hides_most_labels(length):
+    keys = chosen(graph(features=0), length, epochs=5)
+    assert (keys["data.sampler.batch_size"], keys["data.hidden_share"]) == (16, 1)
+    assert "data.hidden_share" not in chosen(graph(features=0), "--data.sampler.batch_size")
+    assert "data.hidden_share" not in chosen(graph(features=0, count=60))
+
+
+@pytest.mark.parametrize("args", [['--trainer={"max_steps": 3}'], ["--trainer", "{max_steps: 3}", "--out", "{a"]])
+def test_a_section_in_a_flag_sets_only_the_keys_in_it(args):
+    given = GivenKeys(args, [])
+    assert "trainer.max_steps" in given
+    assert "trainer.limit_val_batches" not in given
+
+
 @pytest.mark.parametrize(
     "flag",
     ["data.sampler.num_neighbors", "trainer.val_check_interval", "trainer.limit_train_batches", "trainer.max_epochs"],
