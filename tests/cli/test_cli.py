@@ -222,7 +222,7 @@ def assert_refused(command, message, capsys):
         ("fit --data.sampler.num_neighbors 5,3", r"num_neighbors is 5,3; set it to a list in square brackets"),
         ("fit --data.memory_gb 8GB", r"error: data.memory_gb is 8GB; set it to a number\."),
         ("fit --model.network.alpha 1.5", "alpha is 1.5; set it to a number from 0 to 1"),
-        ("fit --model.network.hidden_channels 30", "8 heads do not divide"),
+        ("fit --model.network.hidden_channels 30", "4 heads do not divide"),
         ("fit --model.network null", "model.network"),
         ("fit --data.sampler Random", "data.sampler is Random, which names no class"),
         ("fit --data.sampler.batch_size 0", "batch_size is 0"),
