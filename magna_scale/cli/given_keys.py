@@ -17,7 +17,7 @@ class GivenKeys:
             if flag.startswith("--"):
                 value = value if equals else following
                 values.append((flag[2:].partition(":")[0], value if value.startswith("{") else ""))
-        keys = [leaf for key, text in values for leaf in _leaves(_compose(text), key)]
+        keys = [leaf for key, text in values for leaf in _leaves(compose(text), key)]
         self.keys = {key.replace(".init_args", "").removesuffix(".class_path").rstrip("+") for key in keys}
 
     def __contains__(self, key: str) -> bool:
@@ -29,10 +29,11 @@ class GivenKeys:
         return "model.network.class_path" in self or "data.sampler.class_path" in self
 
 
-def _compose(text: str) -> Any:
+def compose(text: str) -> Any:
+    """The text's nodes, or None if it is no YAML, as a path that begins with a brace. The parser reports errors."""
     try:
         return yaml.compose(text, yaml.SafeLoader)
-    except yaml.YAMLError:  # such as a path that begins with a brace
+    except yaml.YAMLError:
         return None
 
 

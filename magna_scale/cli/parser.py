@@ -1,5 +1,6 @@
 """What sets our parsers apart from jsonargparse's: short errors, recipes, and what a change of class keeps."""
 
+import argparse
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ import yaml
 from jsonargparse import ArgumentParser, Namespace
 
 from magna_scale.cli.config_file import check_config_file
+from magna_scale.cli.given_keys import compose
 from magna_scale.cli.key_errors import in_plain_words
 from magna_scale.cli.recipes import find_config
 from magna_scale.errors import InputError
@@ -18,8 +20,32 @@ CLASS_KEYS = "model.network", "optimizer", "lr_scheduler", "data.sampler"
 OPTIONS: dict[str, Any] = {"allow_abbrev": False}
 
 
+class _DropFanOuts(argparse.Action):
+    """``num_neighbors`` is not kept for another sampler: a config that names ClusterSampler without it means none.
+
+    A hidden flag calls this between any two arguments. Marks tell the numbers that were kept from ones given anew.
+    """
+
+    FLAG, KEY = "--between_arguments", "init_args.num_neighbors"
+    class_path = None
+
+    class Kept(int):
+        pass
+
+    def __call__(self, parser: Any, namespace: Any, last: Any, flag: Any = None) -> None:
+        sampler = namespace.get("data.sampler") or Namespace()
+        changed, self.class_path = sampler.get("class_path") != self.class_path, sampler.get("class_path")
+        if not isinstance(numbers := sampler.get(self.KEY), list):
+            return
+        if changed and any(isinstance(each, self.Kept) for each in numbers):
+            sampler.pop(self.KEY)
+        else:
+            sampler[self.KEY] = [(int if last else self.Kept)(x) if isinstance(x, int) else x for x in numbers]
+
+
 class Parser(ArgumentParser):
     configs: tuple[str, ...] = ()  # the text of each that it has read
+    between: argparse.Action | None = None
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise InputError(in_plain_words(message)) from ex
@@ -27,7 +53,7 @@ class Parser(ArgumentParser):
     def parse_naming_files(self, args: list[str]) -> Namespace:
         """jsonargparse does not say which file a bad key is in, so on an error each is tried with what precedes it."""
         try:
-            return self.parse_args(args)
+            return self._parse_in_steps(args)
         except InputError as error:
             for index, arg in enumerate(args):
                 file = arg.removeprefix("--config=")
@@ -36,6 +62,15 @@ class Parser(ArgumentParser):
                 if self._complaint(args[: index + 1]) == str(error) != self._complaint(args[:index]):
                     raise InputError(f"{file}: {error}") from error
             raise
+
+    def _parse_in_steps(self, args: list[str]) -> Namespace:
+        flag = _DropFanOuts.FLAG
+        if self.between is None:
+            self.between = self.add_argument(
+                flag, action=_DropFanOuts, default=argparse.SUPPRESS, help=argparse.SUPPRESS
+            )
+        steps = [each for arg in args for each in [f"{flag}="] * arg.startswith(("--config", "--data")) + [arg]]
+        return self.parse_args([*steps, f"{flag}=last"])
 
     def _complaint(self, args: list[str]) -> str | None:
         try:
@@ -47,10 +82,7 @@ class Parser(ArgumentParser):
     def parse_string(self, content: str, *args: Any, **kwargs: Any) -> Any:
         """Every config comes through here."""
         self.configs += (content,)
-        try:
-            root = yaml.compose(content, yaml.SafeLoader)
-        except yaml.YAMLError:  # jsonargparse reports it
-            root = None
+        root = compose(content)
         if root is not None and _keep_arguments(root, ""):
             content = yaml.serialize(root, allow_unicode=True)
         return super().parse_string(content, *args, **kwargs)

@@ -1,6 +1,6 @@
 """Cluster sampling: cut the graph into parts, and join a few of them for each batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from magna_scale.data.store import Store
 from magna_scale.errors import InputError, check_choice, check_count
 from magna_scale.native.csr import group_by
 from magna_scale.sampling.drawing import random_state
+from magna_scale.sampling.fan_out import check_fan_outs, fan_out, with_all_edges
 from magna_scale.sampling.sampler import Sampler
 from magna_scale.sampling.subgraph import Subgraph, induced, target_mask, targets_first
 
@@ -21,21 +22,33 @@ class ClusterSampler(Sampler):
         batch_size: Parts in a batch.
         partitioner: metis keeps most edges inside the parts, and runs once for a graph. random draws
             new parts each epoch, and suits only dense graphs.
+        num_neighbors: How many neighbors each target draws, inside the parts or outside, and then each new node,
+            hop by hop; -1 takes all. They join the batch. null keeps to the parts.
         max_edges: The most edges in a batch. Past it, the nodes with the most edges keep a random sample of them.
     """
 
     batch_unit = "parts"
+    num_neighbors: list[int] | None = None  # for samplers that were pickled without it
 
     def __init__(
-        self, num_parts: int = 100, batch_size: int = 10, partitioner: str = "metis", *, max_edges: int = 10_000_000
+        self,
+        num_parts: int = 100,
+        batch_size: int = 10,
+        partitioner: str = "metis",
+        *,
+        num_neighbors: Sequence[int] | None = None,
+        max_edges: int = 10_000_000,
     ) -> None:
         check_count("num_parts", num_parts)
         check_count("batch_size", batch_size)
         check_choice("partitioner", partitioner, ("metis", "random"))
+        if num_neighbors is not None:
+            check_fan_outs(num_neighbors)
         check_count("max_edges", max_edges)
         self.num_parts = num_parts
         self.batch_size = batch_size
         self.partitioner = partitioner
+        self.num_neighbors = None if num_neighbors is None else list(num_neighbors)
         self.max_edges = max_edges
 
     def prepare(self, store: Store) -> None:
@@ -73,6 +86,10 @@ class ClusterSampler(Sampler):
 
         def join(chosen: np.ndarray, state: np.ndarray) -> Subgraph:
             nodes = np.concatenate([members[starts[part] : starts[part + 1]] for part in chosen])
-            return induced(store, *targets_first(nodes, is_target), self.max_edges, state)
+            n_id, num_targets = targets_first(nodes, is_target)
+            if self.num_neighbors is None:
+                return induced(store, n_id, num_targets, self.max_edges, state)
+            drawn = fan_out(store, n_id, num_targets, self.num_neighbors, self.max_edges, state)
+            return with_all_edges(store, drawn, self.max_edges, state)
 
         return join

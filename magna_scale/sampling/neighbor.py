@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from magna_scale.data.store import Store
-from magna_scale.errors import InputError, check_choice, check_count
-from magna_scale.sampling.drawing import draw, random_state, within_budget
-from magna_scale.sampling.numbering import renumber
+from magna_scale.errors import check_choice, check_count
+from magna_scale.sampling.drawing import random_state
+from magna_scale.sampling.fan_out import check_fan_outs, fan_out, with_all_edges
 from magna_scale.sampling.sampler import Sampler
-from magna_scale.sampling.subgraph import Subgraph, induced
+from magna_scale.sampling.subgraph import Subgraph
 
 
 class NeighborSampler(Sampler):
@@ -33,10 +33,7 @@ class NeighborSampler(Sampler):
         *,
         max_edges: int = 10_000_000,
     ) -> None:
-        if not isinstance(num_neighbors, Sequence) or not num_neighbors:
-            raise InputError(f"num_neighbors is {num_neighbors!r}; give one number a hop, such as [5, 3].")
-        for fan_out in num_neighbors:
-            check_count("An entry of num_neighbors", fan_out, minimum=-1)
+        check_fan_outs(num_neighbors)
         check_count("batch_size", batch_size)
         check_choice("subgraph_type", subgraph_type, ("induced", "directional"))
         check_count("max_edges", max_edges)
@@ -58,24 +55,5 @@ class NeighborSampler(Sampler):
         return batch
 
     def grow(self, store: Store, seeds: np.ndarray, state: np.ndarray) -> Subgraph:
-        n_id, expanded, cut = seeds, 0, 0
-        counts: list[np.ndarray] = []
-        sources: list[np.ndarray] = []
-        edges: list[np.ndarray] = []
-        for fan_out in self.num_neighbors:
-            frontier, expanded = n_id[expanded:], len(n_id)
-            firsts = store.rowptr[frontier]
-            degrees = store.rowptr[frontier + 1] - firsts
-            wanted = degrees if fan_out < 0 else np.minimum(degrees, min(fan_out, len(store.col)))
-            counts.append(within_budget(wanted, self.max_edges - sum(map(len, edges))))
-            edges.append(np.empty(counts[-1].sum(), np.int64))
-            cut += int(wanted.sum()) - len(edges[-1])
-            draw(firsts, degrees, counts[-1], state, edges[-1])
-            # Reading all sources at once lets the processor overlap their cache misses.
-            sources.append(store.col.take(edges[-1]))
-            n_id = renumber(sources[-1], n_id, store.num_nodes)
-        if self.subgraph_type == "induced":
-            whole = induced(store, n_id, len(seeds), self.max_edges, state)
-            return whole._replace(cut=whole.cut + cut)
-        rowptr = np.cumsum(np.concatenate([[0], *counts, np.zeros_like(n_id[expanded:])]))
-        return Subgraph(n_id, len(seeds), rowptr, np.concatenate(sources), np.concatenate(edges), cut)
+        drawn = fan_out(store, seeds, len(seeds), self.num_neighbors, self.max_edges, state)
+        return drawn if self.subgraph_type == "directional" else with_all_edges(store, drawn, self.max_edges, state)

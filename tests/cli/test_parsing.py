@@ -87,3 +87,34 @@ def test_another_class_keeps_the_arguments_that_it_shares_without_a_warning(flag
 def test_the_help_has_lightnings_own_keys_and_defaults():
     defaults = {name: each.default for name, each in inspect.signature(Trainer).parameters.items()}
     assert {name: default for name, (default, _) in TRAINER_KEYS.items()} == defaults
+
+
+CLUSTER_FILE = "data: {sampler: {class_path: ClusterSampler, init_args: {num_neighbors: [5, 3]}}}"
+
+
+@pytest.mark.parametrize(
+    ("flags", "file", "expected"),
+    [
+        ("--config mine.yaml", "data: {sampler: ClusterSampler}", None),
+        ("--config mine.yaml", "data.sampler.class_path: ClusterSampler", None),
+        ("--data mine.yaml", "sampler: {class_path: ClusterSampler, prior_init_args: keep}", None),
+        ("--data.sampler.class_path ClusterSampler", "", None),
+        ("--config mine.yaml", CLUSTER_FILE, [5, 3]),
+        ("--config mine.yaml --data.sampler.class_path ClusterSampler", CLUSTER_FILE, [5, 3]),
+        ("--config mine.yaml --data.sampler.num_neighbors+=1", CLUSTER_FILE, [5, 3, 1]),
+        ("--data.sampler.num_neighbors [2] --data.sampler.class_path NeighborSampler", "", [2]),
+        (
+            "--data.sampler ClusterSampler --data.sampler.num_neighbors [2] --config mine.yaml",
+            "data: {sampler: NeighborSampler}",
+            [5, 3],
+        ),
+    ],
+)
+def test_fan_outs_stay_with_their_sampler(flags, file, expected):
+    Path("mine.yaml").write_text(file)
+    config = parse("prepare", f"--config arxiv/neighbor {flags}".split())
+    assert (
+        config.data.sampler.num_neighbors
+        == config.settings()["data"]["sampler"]["init_args"]["num_neighbors"]
+        == expected
+    )

@@ -24,6 +24,7 @@ SAMPLERS = {
     "directional": NeighborSampler([3, 0, -1], 16, "directional"),
     "metis": ClusterSampler(11, 3),
     "random": ClusterSampler(11, 3, "random"),
+    "outside": ClusterSampler(11, 3, num_neighbors=[2, 1]),
     "one_node_parts": ClusterSampler(NODES, 7),
     "full": FullGraphSampler(),
 }
@@ -206,6 +207,26 @@ def test_every_set_of_neighbors_is_equally_likely(tmp_path, degree, fan_out):
             drawn.update(map(frozenset, batch.n_id[batch.col].reshape(-1, fan_out).tolist()))
     assert drawn.keys() == set(map(frozenset, itertools.combinations(range(degree), fan_out)))
     assert chisquare(list(drawn.values())).pvalue > 0.001
+
+
+@pytest.mark.parametrize("hops", [1, 2])
+def test_only_a_clusters_targets_and_then_the_new_nodes_draw_neighbors(graph, hops):
+    rowptr, col = graph.store.rowptr, graph.store.col
+    plain, grown = (loader(graph, ClusterSampler(30, 1, num_neighbors=each)) for each in (None, [-1] * hops))
+    for parts, batch in zip(plain, grown, strict=True):
+        nodes, drawing = set(parts.n_id.tolist()), parts.n_id[: parts.batch_size].tolist()
+        for _ in range(hops):
+            drawing = {source for node in drawing for source in col[rowptr[node] : rowptr[node + 1]]} - nodes
+            nodes |= drawing
+        assert set(batch.n_id.tolist()) == nodes
+        assert torch.equal(batch.n_id[: len(parts.n_id)], parts.n_id)
+
+
+def test_a_clusters_target_draws_at_most_its_fan_out(graph):
+    plain, grown = (loader(graph, ClusterSampler(30, 1, num_neighbors=each)) for each in (None, [1]))
+    gains = [(len(batch.x) - len(parts.x), parts.batch_size) for parts, batch in zip(plain, grown, strict=True)]
+    assert all(gain <= targets for gain, targets in gains)
+    assert sum(gain for gain, _ in gains) > 30
 
 
 def test_metis_parts_keep_more_edges_than_random_ones():
