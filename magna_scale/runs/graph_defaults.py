@@ -19,6 +19,7 @@ HEADS = 4
 STEPS, VALIDATIONS, LEAST_EPOCHS = 200, 40, 10
 WHOLE_GRAPH_WORK = 1_500_000  # a step on the whole of such a graph takes about half a second on two cores
 FEW_LABELS, MANY_LABELS = 1000, 30_000
+LABELS_A_FEATURE = 2  # with fewer, a network can learn the training nodes by heart
 WIDE = 256  # features
 SAMPLE_ROWS = 4096
 
@@ -56,19 +57,18 @@ class _Rules:
             yield Choice("each kind of column", {"data.standardize": True, "data.keep_zeros": True})
 
     def network(self) -> Iterator[Choice]:
-        labels, words = len(self.train), self.wide and 2 * self.filled < self.store.num_features
-        shallow = words and labels < FEW_LABELS and not self.sets(*BLOCK_KEYS, "optimizer.class_path")
-        if shallow and not self.graph.label_input and _neighbors_agree(self.graph, self.train):
-            shape = _network(shallow=True, num_layers=1, heads=HEADS, hops=10, alpha=0.1, share_weights=True)
-            shape |= _network(attention_scale=0.2, degree_normalization=True)
-            dropout = _network(input_dropout=0.5, node_dropout=0.5, dropout=0.5, edge_dropout=0.3)
-            adam = {"optimizer.class_path": "torch.optim.Adam", "optimizer.weight_decay": 0.0005}
-            reason = f"{labels:,} training labels on sparse features"
-            yield Choice(reason, {"data.normalize_rows": True} | shape | dropout | adam)
+        labels, features = len(self.train), self.store.num_features
+        scarce = labels < min(max(FEW_LABELS, LABELS_A_FEATURE * features), MANY_LABELS)
+        words = self.wide and 2 * self.filled < features and not self.graph.label_input
+        free = not self.sets(*BLOCK_KEYS, "optimizer.class_path")
+        if scarce and words and free and _neighbors_agree(self.graph, self.train):
+            yield Choice(f"{labels:,} training labels on sparse features", _one_block(shallow=labels < FEW_LABELS))
             return
         strength = 0.1 if labels > MANY_LABELS else 0.5 if self.wide or labels < FEW_LABELS else 0.2
-        dropout = _network(dropout=strength) | (_network(input_dropout=strength, edge_dropout=0.3) if self.wide else {})
-        yield Choice(f"{labels:,} training labels", _network(heads=HEADS, hops=3, alpha=0.15) | dropout)
+        keys = _network(heads=HEADS, hops=3, alpha=0.15, dropout=strength)
+        if self.wide:
+            keys |= _network(input_dropout=strength if scarce else min(strength, 0.2), edge_dropout=0.3)
+        yield Choice(f"{labels:,} training labels", keys)
 
     def batches_and_length(self) -> Iterator[Choice]:
         store, sampler = self.store, self.data.sampler
@@ -107,6 +107,18 @@ class _Rules:
 
 def _network(**arguments: Any) -> Keys:
     return {f"model.network.{name}": value for name, value in arguments.items()}
+
+
+def _one_block(shallow: bool) -> Keys:
+    """For words that could tell every training node apart: a small network, with much dropout and weight decay."""
+    keys = _network(num_layers=1, heads=HEADS, dropout=0.5, edge_dropout=0.3)
+    if shallow:
+        keys |= _network(shallow=True, hops=10, alpha=0.1, share_weights=True, degree_normalization=True)
+        keys |= _network(attention_scale=0.2, input_dropout=0.5, node_dropout=0.5)
+        keys = {"data.normalize_rows": True} | keys
+    else:
+        keys |= _network(hops=4, alpha=0.15, attention_scale=0.3, input_dropout=0.7, node_dropout=0.3)
+    return keys | {"optimizer.class_path": "torch.optim.Adam", "optimizer.weight_decay": 0.0005 if shallow else 0.005}
 
 
 def _neighbors_agree(graph: Graph, train: np.ndarray) -> bool:

@@ -40,6 +40,14 @@ def test_few_labels_on_words_get_the_shallow_block_only_if_neighbors_agree():
     assert "shallow" not in chosen(graph(**words), "--model.network.feed_forward")
 
 
+def test_regularisation_on_words_follows_the_labels_a_feature():
+    scarce, ample = (chosen(graph(count=2000, features=features, filled=0.05)) for features in (700, 500))
+    assert (scarce["num_layers"], scarce["input_dropout"], scarce["optimizer.weight_decay"]) == (1, 0.7, 0.005)
+    assert ample["input_dropout"] == 0.2
+    assert not {"shallow", "num_layers", "optimizer.class_path"} & set(ample)
+    assert "num_layers" not in chosen(graph(count=2000, features=700, filled=0.05, step=1))
+
+
 def test_dropout_falls_as_labels_grow(monkeypatch):
     monkeypatch.setattr(graph_defaults, "MANY_LABELS", 2000)
     assert [chosen(graph(count))["dropout"] for count in (600, 2000, 4000)] == [0.5, 0.2, 0.1]
