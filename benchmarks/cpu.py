@@ -118,7 +118,7 @@ class Benchmark:
 
     def fit(self) -> None:
         store = self.store("ogbn-arxiv")
-        for recipe in ("arxiv/cluster", "arxiv/neighbor"):
+        for recipe in (str(Path(__file__).with_name("arxiv-parts.yaml")), "arxiv/neighbor"):  # PyG has both samplers
             sampler, network = settings(recipe, self.args.shrink)
             network.update(in_channels=store.num_features, out_channels=store.num_classes)
             job = {"store": store.path, "sampler": sampler, "network": network, "arguments": self.arguments(recipe)}
@@ -126,7 +126,7 @@ class Benchmark:
                 job.update(num_parts=sampler["num_parts"], parts=parts_file(store, sampler["num_parts"]))
             given = {"x": torch.randn(200, store.num_features), "edge_index": batch_edges(200, 2000)}
             given["weights"] = MAGNA(**network).state_dict()
-            self.compare(f"A step of {recipe} on {store.title}", [OURS, PYG], given, work="fit", **job)
+            self.compare(f"A step of {Path(recipe).name} on {store.title}", [OURS, PYG], given, work="fit", **job)
 
     def inference(self) -> None:
         store = self.store("ogbn-products")

@@ -1,6 +1,6 @@
 """Training throughput and memory of two one-thread CPU ranks against one. Linux only.
 
-    python benchmarks/ranks.py --config arxiv/cluster --data.root DIR
+    python benchmarks/ranks.py --config benchmarks/arxiv-parts.yaml --data.root DIR
 
 The arguments go to `magna-scale fit`. Throughput is training nodes a second in the epochs after the first,
 without validation. Memory is the peak of the proportional set size summed over the job's processes, which counts

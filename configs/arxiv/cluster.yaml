@@ -1,16 +1,17 @@
-# ogbn-arxiv on METIS parts: 20 steps an epoch, each on a twentieth of the graph.
+# ogbn-arxiv on small METIS parts: 30 steps an epoch, in which each target also draws neighbors from outside them.
 data:
   dataset: ogbn-arxiv
   standardize: true
   sampler:
     class_path: magna_scale.ClusterSampler
-    init_args: {num_parts: 400, batch_size: 20}
+    init_args: {num_parts: 9000, batch_size: 300, num_neighbors: [10]}
 model:
   network:
     class_path: magna_scale.MAGNA
-    init_args: {hidden_channels: 64, num_layers: 2, heads: 8, hops: 4, dropout: 0.1}
+    init_args: {hidden_channels: 64, num_layers: 2, heads: 2, hops: 3, alpha: 0.05, share_weights: true}
 optimizer:
   class_path: torch.optim.AdamW
-  init_args: {lr: 0.01}
+  init_args: {lr: 0.02}
 trainer:
-  max_epochs: 10
+  max_epochs: 8
+  check_val_every_n_epoch: 2

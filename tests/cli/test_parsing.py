@@ -92,6 +92,7 @@ def test_the_help_has_lightnings_own_keys_and_defaults():
 CLUSTER_FILE = "data: {sampler: {class_path: ClusterSampler, init_args: {num_neighbors: [5, 3]}}}"
 
 
+@pytest.mark.filterwarnings("ignore:(?s).*(Changing class_path|JsonargparseDeprecationWarning)")
 @pytest.mark.parametrize(
     ("flags", "file", "expected"),
     [

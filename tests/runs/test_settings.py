@@ -73,6 +73,14 @@ def test_the_arguments_of_other_peoples_classes_are_compared_too():
     ]
 
 
+def test_a_cluster_run_from_before_num_neighbors_drew_none():
+    def config(**arguments):
+        return {"data": {"sampler": {"class_path": "magna_scale.ClusterSampler", "init_args": arguments}}}
+
+    assert dict(flat_settings(config())) == dict(flat_settings(config(num_neighbors=None)))
+    assert differences(config(), config(num_neighbors=[5])) == ["data.sampler.num_neighbors was null and is now [5]"]
+
+
 def test_what_belongs_to_the_machine_stays_out_of_checkpoints():
     run(f"{FIT} --data.num_workers 2 --model.network.backend reference")
     stored = keys_of(checkpoint("run")["magna_scale"]["config"])

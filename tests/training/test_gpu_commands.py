@@ -96,7 +96,8 @@ def test_the_leaderboard_on_one_gpu_reports_its_hardware_and_tf32(tiny, monkeypa
 @pytest.mark.parametrize(
     "flags",
     [
-        "--data.sampler ClusterSampler --data.sampler.num_parts 9 --data.sampler.batch_size 3",
+        "--data.sampler ClusterSampler --data.sampler.num_parts 9 --data.sampler.batch_size 3 "
+        "--data.sampler.num_neighbors [2]",
         "--data.sampler FullGraphSampler",
         "--model.network.add_self_loops false --data.direction_as_relation true --trainer.accumulate_grad_batches 2",
         "--model.network.shallow true --model.network.num_layers 2 --model.network.degree_normalization true",

@@ -36,7 +36,8 @@ def test_an_interrupted_run_ends_as_the_unbroken_one(two_threads):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--data.sampler ClusterSampler --data.sampler.batch_size 20 --data.evaluation sampled",
+        "--data.sampler ClusterSampler --data.sampler.batch_size 20 --data.evaluation sampled "
+        "--data.sampler.num_neighbors [2]",
         "--data.sampler FullGraphSampler --trainer.max_epochs 6",
         "--trainer.accumulate_grad_batches 4",
         "--trainer.val_check_interval 2 --trainer.max_epochs 2",
