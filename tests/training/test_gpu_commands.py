@@ -96,6 +96,7 @@ def test_the_leaderboard_on_one_gpu_reports_its_hardware_and_tf32(tiny, monkeypa
 @pytest.mark.parametrize(
     "flags",
     [
+        "--data.sampler ClusterSampler --data.sampler.num_parts 9 --data.sampler.batch_size 3",
         "--data.sampler ClusterSampler --data.sampler.num_parts 9 --data.sampler.batch_size 3 "
         "--data.sampler.num_neighbors [2]",
         "--data.sampler FullGraphSampler",

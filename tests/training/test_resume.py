@@ -36,6 +36,7 @@ def test_an_interrupted_run_ends_as_the_unbroken_one(two_threads):
 @pytest.mark.parametrize(
     "flags",
     [
+        "--data.sampler ClusterSampler --data.sampler.batch_size 20 --data.evaluation sampled",
         "--data.sampler ClusterSampler --data.sampler.batch_size 20 --data.evaluation sampled "
         "--data.sampler.num_neighbors [2]",
         "--data.sampler FullGraphSampler --trainer.max_epochs 6",
