@@ -23,7 +23,8 @@ OPTIONS: dict[str, Any] = {"allow_abbrev": False}
 class _DropFanOuts(argparse.Action):
     """``num_neighbors`` is not kept for another sampler: a config that names ClusterSampler without it means none.
 
-    A hidden flag calls this between any two arguments. Marks tell the numbers that were kept from ones given anew.
+    A hidden flag calls this before each config or data argument, and at the end. Marks tell the numbers that were
+    kept from ones given anew.
     """
 
     FLAG, KEY = "--between_arguments", "init_args.num_neighbors"

@@ -9,7 +9,7 @@ _LIMIT = "A whole number of {} batches, or a share of them such as 0.1."
 TRAINER_KEYS: dict[str, tuple[Any, str]] = {
     "default_root_dir": (None, "The run directory; a new one under runs/ if null."),
     "max_epochs": (None, f"Stop after this many epochs. null suits the graph, or is {DEFAULT_EPOCHS} in a recipe."),
-    "max_steps": (-1, "Stop after this many optimiser steps. With it, a null max_epochs sets no limit."),
+    "max_steps": (-1, "Stop after this many optimiser steps, which lifts a null max_epochs; -1 sets no limit."),
     "max_time": (None, "Finish the run after this much training in all its jobs, as DD:HH:MM:SS."),
     "min_epochs": (None, "Do not stop early before this many epochs."),
     "min_steps": (None, "Do not stop early before this many steps."),
