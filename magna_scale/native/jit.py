@@ -5,14 +5,28 @@ kernels in other files call, delete their ``__pycache__`` folders.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 import numba
 import torch
+from numba.core.caching import FunctionCache
+from numba.core.sigutils import normalize_signature
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+class CheckedCache(FunctionCache):
+    """Processes that compile a kernel at once, for different types, can file one's code under the other's types.
+
+    Numba would run that code from then on. Here it counts as missing, and so is compiled again and replaced.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        compiled = super().load_overload(signature, context)
+        return compiled if compiled and compiled.signature.args == normalize_signature(signature)[0] else None
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -20,10 +34,10 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     options = {"nogil": True, "error_model": "numpy", **options}
 
     def decorate(function: Callable[..., Any]) -> Any:
-        try:
-            return numba.njit(cache=True, **options)(function)
-        except RuntimeError:  # no folder for the cache is writable, as in a read-only container
-            return numba.njit(**options)(function)
+        dispatcher = numba.njit(**options)(function)
+        with suppress(RuntimeError):  # no folder for the cache is writable, as in a read-only container
+            dispatcher._cache = CheckedCache(function)
+        return dispatcher
 
     return decorate
 
