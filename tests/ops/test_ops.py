@@ -3,6 +3,7 @@ import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import dense
 import numpy as np
@@ -15,6 +16,8 @@ from torch.testing import assert_close
 
 import magna_scale
 from magna_scale import Adjacency
+from magna_scale.native.jit import kernel
+from magna_scale.ops.cpu import diffusion
 from magna_scale.ops.cpu.exponential import exp_in_place
 from magna_scale.ops.cpu.threads import split_rows
 
@@ -194,6 +197,31 @@ def test_calls_from_several_threads_agree():
         results = list(pool.map(lambda _: with_gradients(attention_diffusion, tensors, edge_index), range(8)))
     for result in results[1:]:
         assert_close(result, results[0], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("heads", "channels"), [(11, 8), (3, 40)])
+def test_two_threads_take_a_group_of_heads_each_and_give_one_threads_results(heads, channels, request):
+    tensors, edge_index = inputs(300, 4000, heads, channels), torch.randint(300, (2, 4000))
+    alone = with_gradients(attention_diffusion, tensors, edge_index)
+    request.getfixturevalue("two_threads")
+    with mock.patch.object(diffusion, "hop", wraps=diffusion.hop) as hop:
+        assert_close(with_gradients(attention_diffusion, tensors, edge_index), alone, rtol=0, atol=0)
+    assert {(len(call.args[3]), len(call.args[0]) - 1) for call in hop.call_args_list} == {(2, 1), (1, 2)}
+
+
+def test_a_kernel_that_was_cached_under_other_types_is_compiled_again(monkeypatch, tmp_path):
+    def size(array):
+        return array.itemsize
+
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    arrays = np.zeros(1, np.float32), np.zeros(1, np.float64)
+    assert list(map(kernel()(size), arrays)) == [4, 8]
+    first, second = sorted(tmp_path.rglob("*.nbc"))
+    first.write_bytes(second.read_bytes())
+    for compiled in (1, 0):
+        again = kernel()(size)
+        assert list(map(again, arrays)) == [4, 8]
+        assert again.stats.cache_misses.total() == compiled
 
 
 THREAD_SCRIPT = """

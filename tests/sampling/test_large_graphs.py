@@ -131,9 +131,9 @@ def test_edges_past_32_bit_offsets_are_sampled_and_diffused():
         batch = NeighborSampler([2, 2], 1, kind).grow(store, np.array([1]), random_state(*STATE))
         assert edges_of(batch) == [(2, 1), (3, 1), (3, 2), (1, 3)]
         assert batch.edges.tolist() == list(range(2**32, 2**32 + 4))
-    state, out = np.arange(4, dtype=np.float32).repeat(8).reshape(4, 8), np.zeros((4, 8), np.float32)
-    hop(np.array([1, 4]), rowptr, col, weight.reshape(-1, 1), 0.0, state, state, out, 0, simd.tile(1, 8))
-    assert out[:, 0].tolist() == [0, 2.75, 3, 1]
+    state, out = np.arange(4, dtype=np.float32).repeat(8).reshape(1, 4, 8), np.zeros((1, 4, 8), np.float32)
+    hop(np.array([1, 4]), rowptr, col, weight[None, None], 0.0, state, state, out, 0, simd.tile(1, 8))
+    assert out[0, :, 0].tolist() == [0, 2.75, 3, 1]
 
 
 @pytest.mark.parametrize("symmetrize", [True, False])

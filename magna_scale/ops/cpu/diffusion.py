@@ -1,8 +1,7 @@
 """K-hop diffusion on the CPU, forward and backward.
 
-Heads are taken one at a time, or narrow ones as many as fill a vector, so that their states stay in cache.
-Every thread takes a share of the rows. The backward pass recomputes the K states, which leaves only the
-inputs alive between the two passes.
+A group is one head, or as many narrow ones as fill a vector. Groups are taken one or two at a time, so that their
+states stay in cache. The backward pass recomputes the K states, which leaves only the inputs alive between the passes.
 """
 
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from magna_scale.adjacency import Adjacency
-from magna_scale.native.memory import aligned_empty, transposed
+from magna_scale.native.memory import aligned_empty
 from magna_scale.ops.cpu import simd
 from magna_scale.ops.cpu.hops import hop, hop_backward, sort_weights, unsort_gradient
 from magna_scale.ops.cpu.threads import row_shares
@@ -23,21 +22,32 @@ LANES = (32, 16, 8)  # a head is padded to the narrowest vector, then covered by
 
 
 class HeadBuffers:
-    """RowAllocator for ``count`` states of ``heads`` heads side by side, and the tiles that cover their channels."""
+    """``count`` states for each of ``groups`` groups of ``heads`` heads, and the tiles that cover their channels."""
 
-    def __init__(self, count: int, heads: int, value: Tensor, weight: Tensor) -> None:
+    def __init__(self, count: int, groups: int, heads: int, value: Tensor, weight: Tensor) -> None:
         num_nodes, _, channels = value.shape
         width = heads * padded_width(channels)
-        self.heads, self.arrays = heads, aligned_empty((count, num_nodes, width), weight.numpy().dtype)
-        whole = torch.from_numpy(self.arrays).unflatten(2, (heads, padded_width(channels)))
+        self.shape, self.arrays = (
+            (groups, heads),
+            aligned_empty((count, groups, num_nodes, width), weight.numpy().dtype),
+        )
+        whole = torch.from_numpy(self.arrays).unflatten(3, (heads, padded_width(channels)))
         whole[..., channels:] = 0
-        self.states = list(whole[..., :channels])  # the same memory, [N, heads, C]
+        self.states = list(whole[..., :channels].transpose(1, 2))  # the same memory, [N, groups, heads, C]
         self.tiles: list[tuple[int, np.ndarray]] = []
         covered = 0
         for lanes in LANES:
             while covered + lanes <= width:
                 self.tiles.append((covered, simd.tile(heads, lanes)))
                 covered += lanes
+
+    def grouped(self, tensor: Tensor, first: int, dim: int) -> Tensor:
+        """The heads from ``first`` on that these buffers take, with their dimension split into groups."""
+        return tensor.narrow(dim, first, self.shape[0] * self.shape[1]).unflatten(dim, self.shape)
+
+    def shares(self, bounds: np.ndarray) -> np.ndarray:
+        """With two groups, half of the threads take each."""
+        return bounds[:: self.shape[0]].copy()
 
     def hop(self, edges: tuple[np.ndarray, ...], alpha: float, state: int, out: int) -> None:
         for tile in self.tiles:
@@ -52,18 +62,21 @@ def padded_width(channels: int) -> int:
     return -(-channels // LANES[-1]) * LANES[-1]
 
 
-def head_groups(count: int, value: Tensor, weight: Tensor) -> Iterator[tuple[slice, HeadBuffers]]:
-    """The heads in turn, with buffers whose first state holds their values."""
+def head_groups(count: int, value: Tensor, weight: Tensor, threads: int) -> Iterator[tuple[int, HeadBuffers]]:
+    """The first head of each turn, and buffers whose first state holds that turn's values.
+
+    Threads that work on different groups read nothing that the other wrote, which is slow between distant cores.
+    """
     together = max(LANES[0] // max(padded_width(value.size(2)), 1), 1)
     first, buffers = 0, None
-    while first < value.size(1):
-        size = together if first + together <= value.size(1) else 1
-        if buffers is None or buffers.heads != size:
-            buffers = HeadBuffers(count, size, value, weight)
-        heads = slice(first, first + size)
-        buffers.states[0].copy_(value[:, heads])
-        yield heads, buffers
-        first += size
+    while (left := value.size(1) - first) > 0:
+        heads = together if together <= left else 1
+        groups = 2 if threads % 2 == 0 and 2 * heads <= left else 1
+        if buffers is None or buffers.shape != (groups, heads):
+            buffers = HeadBuffers(count, groups, heads, value, weight)
+        buffers.states[0].copy_(buffers.grouped(value, first, 1))
+        yield first, buffers
+        first += groups * heads
 
 
 class Diffusion(torch.autograd.Function):
@@ -71,15 +84,16 @@ class Diffusion(torch.autograd.Function):
     def forward(ctx: Any, value: Tensor, weight: Tensor, adjacency: Adjacency, hops: int, alpha: float) -> Tensor:
         ctx.save_for_backward(value, weight)
         ctx.settings = adjacency, hops, alpha
-        rowptr, col, weight = adjacency.rowptr.numpy(), adjacency.col.numpy(), weight.detach()
+        rowptr, col, weight = adjacency.rowptr.numpy(), adjacency.col.numpy(), weight.detach().contiguous()
         out = value.new_empty(value.shape)
         with row_shares(rowptr) as shares:
-            for heads, buffers in head_groups(min(hops + 1, 3), value, weight):
-                edges, latest = (shares, rowptr, col, transposed(weight[heads])), 0
+            for first, buffers in head_groups(min(hops + 1, 3), value, weight, len(shares) - 1):
+                weights = buffers.grouped(weight, first, 0).numpy()
+                edges, latest = (buffers.shares(shares), rowptr, col, weights), 0
                 for index in range(hops):
                     previous, latest = latest, 1 + index % 2
                     buffers.hop(edges, alpha, previous, latest)
-                out[:, heads].copy_(buffers.states[latest])
+                buffers.grouped(out, first, 1).copy_(buffers.states[latest])
         return out
 
     @staticmethod
@@ -87,22 +101,26 @@ class Diffusion(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         value, weight = ctx.saved_tensors
         adjacency, hops, alpha = ctx.settings
-        rowptr, col, weight = adjacency.rowptr.numpy(), adjacency.col.numpy(), weight.detach()
+        rowptr, col, weight = adjacency.rowptr.numpy(), adjacency.col.numpy(), weight.detach().contiguous()
         colptr, row, position = (tensor.numpy() for tensor in adjacency.by_source())
-        grad_value, grad_weight = value.new_empty(value.shape), weight.new_empty(weight.shape)
+        grad_value, grad_weight = value.new_empty(value.shape), torch.empty_like(weight)
         with row_shares(rowptr) as target_shares, row_shares(colptr) as source_shares:
-            for heads, buffers in head_groups(hops + 2, value, weight):
-                weights = transposed(weight[heads])
+            for first, buffers in head_groups(hops + 2, value, weight, len(target_shares) - 1):
+                weights = buffers.grouped(weight, first, 0).numpy()
                 for index in range(hops - 1):
-                    buffers.hop((target_shares, rowptr, col, weights), alpha, index, index + 1)
+                    buffers.hop((buffers.shares(target_shares), rowptr, col, weights), alpha, index, index + 1)
 
                 # Each state in turn becomes its own gradient, and the last sums what the restarts owe the first.
-                buffers.states[hops].copy_(grad[:, heads])
+                buffers.states[hops].copy_(buffers.grouped(grad, first, 1))
                 buffers.states[-1].zero_()
-                sorted_weight, sorted_grad = np.empty((2, *weights.shape), weights.dtype)
-                sort_weights(position, weights, sorted_weight, sorted_grad)
+                shares = buffers.shares(source_shares)
+                sorted_weight, sorted_grad = (
+                    np.empty_like(weights),
+                    weight.new_zeros(weights.swapaxes(1, 2).shape).numpy(),
+                )
+                sort_weights(colptr[shares], position, weights, sorted_weight)
                 for index in reversed(range(hops)):
-                    buffers.hop_backward((source_shares, colptr, row, sorted_weight, sorted_grad), alpha, index)
-                unsort_gradient(position, sorted_grad, grad_weight[heads].numpy())
-                torch.add(buffers.states[0], buffers.states[-1], out=grad_value[:, heads])
+                    buffers.hop_backward((shares, colptr, row, sorted_weight, sorted_grad), alpha, index)
+                unsort_gradient(colptr[shares], position, sorted_grad, buffers.grouped(grad_weight, first, 0).numpy())
+                torch.add(buffers.states[0], buffers.states[-1], out=buffers.grouped(grad_value, first, 1))
         return grad_value, grad_weight, None, None, None

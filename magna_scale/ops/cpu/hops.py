@@ -1,4 +1,8 @@
-"""The kernels of one hop, forward and backward, on one tile of channels. Weights are [E, heads of the tile]."""
+"""The kernels of one hop, forward and backward, on one tile of channels.
+
+They take G groups of heads at once: states are [G, N, channels], weights [G, heads, E], and their gradients
+[G, E, heads]. Each thread has one share of one group's rows.
+"""
 
 import numpy as np
 from numba import prange
@@ -14,17 +18,18 @@ def hop(
     shares: np.ndarray,
     rowptr: np.ndarray,
     col: np.ndarray,
-    weight: np.ndarray,
+    weights: np.ndarray,
     alpha: float,
-    start: np.ndarray,
-    state: np.ndarray,
-    out: np.ndarray,
+    starts: np.ndarray,
+    states: np.ndarray,
+    outs: np.ndarray,
     channel: int,
     tile: np.ndarray,
 ) -> None:
     """``out = (1 − alpha) A state + alpha start``."""
-    for share in prange(len(shares) - 1):
-        final = len(col) - 1
+    for thread in prange(len(weights) * (len(shares) - 1)):
+        group, share = divmod(np.int64(thread), len(shares) - 1)
+        weight, start, state, out, final = weights[group], starts[group], states[group], outs[group], len(col) - 1
         for node in range(shares[share], shares[share + 1]):
             total = simd.zeros(state, tile)
             for edge in range(rowptr[node], rowptr[node + 1]):
@@ -40,22 +45,24 @@ def hop_backward(
     shares: np.ndarray,
     colptr: np.ndarray,
     row: np.ndarray,
-    weight: np.ndarray,
-    grad_weight: np.ndarray,
+    weights: np.ndarray,
+    grad_weights: np.ndarray,
     alpha: float,
-    grad: np.ndarray,
-    state: np.ndarray,
+    grads: np.ndarray,
+    states: np.ndarray,
     restarts: np.ndarray,
     channel: int,
     tile: np.ndarray,
 ) -> None:
-    """From ``grad``, the gradient of a hop's output, to those of its weights and of ``state``, its input.
+    """From ``grads``, the gradient of a hop's output, to those of its weights and of ``states``, its input.
 
-    The first is added to ``grad_weight``, the second replaces ``state``, and ``alpha grad`` is added to ``restarts``.
-    Edges come sorted by source, so a thread writes only to its own rows and edges.
+    The first is added to ``grad_weights``, the second replaces ``states``, and ``alpha grads`` is added to
+    ``restarts``. Edges come sorted by source, so a thread writes only to its own rows and edges.
     """
-    for share in prange(len(shares) - 1):
-        final = len(row) - 1
+    for thread in prange(len(weights) * (len(shares) - 1)):
+        group, share = divmod(np.int64(thread), len(shares) - 1)
+        weight, grad_weight, final = weights[group], grad_weights[group], len(row) - 1
+        grad, state, owed = grads[group], states[group], restarts[group]
         for node in range(shares[share], shares[share + 1]):
             sent, total = simd.scale(1 - alpha, simd.load(state, node, channel, tile)), simd.zeros(state, tile)
             for edge in range(colptr[node], colptr[node + 1]):
@@ -66,21 +73,26 @@ def hop_backward(
                 simd.add_dots(grad_weight, at, received, sent)
             simd.store(state, node, channel, simd.scale(1 - alpha, total))
             restart = simd.scale(alpha, simd.load(grad, node, channel, tile))
-            simd.store(restarts, node, channel, simd.add(simd.load(restarts, node, channel, tile), restart))
+            simd.store(owed, node, channel, simd.add(simd.load(owed, node, channel, tile), restart))
 
 
 @kernel(parallel=True)
-def sort_weights(position: np.ndarray, weight: np.ndarray, out: np.ndarray, grad: np.ndarray) -> None:
-    """``out = weight[position]``, and ``grad = 0``."""
-    for edge in prange(len(position)):
-        for head in range(weight.shape[1]):
-            out[edge, head] = weight[np.uint64(position[edge]), head]
-            grad[edge, head] = 0
+def sort_weights(shares: np.ndarray, position: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
+    """``out = weight[:, :, position]``. Here the shares are of edges."""
+    for thread in prange(len(out) * (len(shares) - 1)):
+        group, share = divmod(np.int64(thread), len(shares) - 1)
+        for head in range(out.shape[1]):
+            source, target = weight[group, head], out[group, head]
+            for edge in range(np.uint64(shares[share]), np.uint64(shares[share + 1])):
+                target[edge] = source[np.uint64(position[edge])]
 
 
 @kernel(parallel=True)
-def unsort_gradient(position: np.ndarray, grad: np.ndarray, out: np.ndarray) -> None:
-    """``out[:, position] = gradᵀ``."""
-    for edge in prange(len(position)):
-        for head in range(grad.shape[1]):
-            out[head, np.uint64(position[edge])] = grad[edge, head]
+def unsort_gradient(shares: np.ndarray, position: np.ndarray, grad: np.ndarray, out: np.ndarray) -> None:
+    """``out[:, :, position]`` becomes ``grad``, transposed. The shares are of edges."""
+    for thread in prange(len(grad) * (len(shares) - 1)):
+        group, share = divmod(np.int64(thread), len(shares) - 1)
+        for head in range(grad.shape[2]):  # outside, since a loop over so few is slow to start
+            source, target = grad[group, :, head], out[group, head]
+            for edge in range(np.uint64(shares[share]), np.uint64(shares[share + 1])):
+                target[np.uint64(position[edge])] = source[edge]

@@ -103,16 +103,20 @@ def add(_: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
-def add_weighted(_: Any, weights: Any, row: Any, vector: Any, total: Any) -> Any:
-    """``total`` plus each head of ``vector`` times its entry of ``weights[row]``, fused where the processor can."""
+def add_weighted(_: Any, weights: Any, column: Any, vector: Any, total: Any) -> Any:
+    """``total`` plus each head of ``vector`` times ``weights[head, column]``, fused where the processor can."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        one_a_head = ir.VectorType(args[2].type.element, vector.heads)
-        factors = builder.load(_address(context, builder, signature, args, one_a_head, by_row=True), align=4)
+        matrix = context.make_array(weights)(context, builder, args[0])
+        at = context.cast(builder, args[1], column, types.intp)
+        factors = ir.Constant(ir.VectorType(args[2].type.element, vector.heads), ir.Undefined)
+        for head in range(vector.heads):
+            pointer = cgutils.get_item_pointer(context, builder, weights, matrix, [cgutils.intp_t(head), at])
+            factors = builder.insert_element(factors, builder.load(pointer), cgutils.int32_t(head))
         factors = _pick(builder, factors, (lane * vector.heads // vector.lanes for lane in range(vector.lanes)))
         return builder.fadd(builder.fmul(factors, args[2], flags=["contract"]), args[3], flags=["contract"])
 
-    return vector(weights, row, vector, total), generate
+    return vector(weights, column, vector, total), generate
 
 
 @intrinsic

@@ -191,19 +191,20 @@ def _softmax_backward(
 ) -> None:
     """Replace the weights' gradient by the scores', and sum that by target."""
     for share in prange(len(shares) - 1):
+        # The LeakyReLU's derivative is looked up. LLVM makes a branch of any arithmetic on the unpredictable sign.
+        derivatives = np.array((slope, 1), weight.dtype)
         for h in range(len(weight)):
             for node in range(shares[share], shares[share + 1]):
-                begin, end = np.uint64(rowptr[node]), np.uint64(rowptr[node + 1])
-                mean = 0.0
-                for edge in range(begin, end):
-                    mean += weight[h, edge] * grad[h, edge]
-                own, total = dst[h, node], 0.0
-                for edge in range(begin, end):
+                edges = range(np.uint64(rowptr[node]), np.uint64(rowptr[node + 1]))
+                total = 0.0
+                for edge in edges:
+                    total += weight[h, edge] * grad[h, edge]
+                own, mean, total = dst[h, node], weight.dtype.type(total), 0.0
+                for edge in edges:
                     score = src[h, np.uint32(col[edge])] + own
                     if len(table_row):
                         score += table[h, table_row[edge]]
-                    # The LeakyReLU's derivative as arithmetic: a branch on the sign is unpredictable.
-                    change = weight[h, edge] * (grad[h, edge] - mean) * (slope + (1 - slope) * (score > 0))
+                    change = weight[h, edge] * (grad[h, edge] - mean) * derivatives[np.uint64(score > 0)]
                     grad[h, edge] = change
                     total += change
                 grad_dst[h, node] = total
