@@ -72,9 +72,9 @@ class Benchmark:
 
     @cached_property
     def products(self) -> dict:
-        store, sampler = self.store("ogbn-products"), settings("products/cluster", self.args.shrink)[0]
+        store, num_parts = self.store("ogbn-products"), settings("products/cluster", self.args.shrink)[0]["num_parts"]
         print(f"\n{store.summary()}")
-        return {"store": store.path, "parts": parts_file(store, sampler["num_parts"]), **sampler}
+        return {"store": store.path, "parts": parts_file(store, num_parts), "num_parts": num_parts}
 
     def batch(self, edges: int) -> tuple[str, dict]:
         nodes = 20_000 // self.args.shrink
@@ -110,8 +110,8 @@ class Benchmark:
 
     def clusters(self) -> None:
         contenders = [OURS, ("ours, for training", "ours", "training clusters"), ("ClusterLoader", "pyg")]
-        for fewer in (1, 10):  # the recipe's parts, and then larger ones
-            num_parts, batch_size = (max(self.products[key] // fewer, 1) for key in ("num_parts", "batch_size"))
+        for fewer in (1, 10):  # a hundredth of the recipe's parts, and then of larger ones
+            num_parts, batch_size = (max(self.products["num_parts"] // count, 1) for count in (fewer, 100 * fewer))
             job = {"store": self.products["store"], "num_parts": num_parts, "batch_size": batch_size}
             job["parts"] = parts_file(Store(job["store"]), num_parts)
             self.compare(f"Batches of {batch_size} of {num_parts:,} parts", contenders, work="clusters", **job)

@@ -7,7 +7,7 @@ data:
   hidden_share: 0.5
   sampler:
     class_path: magna_scale.ClusterSampler
-    init_args: {num_parts: 400, batch_size: 100}
+    init_args: {num_parts: 9000, batch_size: 300, num_neighbors: [10]}
 model:
   network:
     class_path: magna_scale.MAGNA
@@ -30,5 +30,5 @@ optimizer:
   init_args: {lr: 0.002}
 tf32: true
 trainer:
-  max_epochs: 300
+  max_epochs: 100
   check_val_every_n_epoch: 5

@@ -4,7 +4,7 @@ data:
   standardize: true
   sampler:
     class_path: magna_scale.ClusterSampler
-    init_args: {num_parts: 35, batch_size: 1, partitioner: random}
+    init_args: {num_parts: 35, batch_size: 1, partitioner: random, num_neighbors: [5]}
 model:
   network:
     class_path: magna_scale.MAGNA
