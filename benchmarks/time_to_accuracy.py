@@ -3,8 +3,8 @@
     python benchmarks/time_to_accuracy.py --root DIR --pyg PYG/bin/python --dgl DGL/bin/python
     python benchmarks/time_to_accuracy.py --root DIR --runs 'arxiv/cluster --trainer.max_epochs 4' --seeds 1
 
-Each run is a new process, and the contenders take turns. The graph is converted and partitioned first, untimed, and all
-read the same store. The table gives medians over the seeds, and their range. docs/results.md has the method.
+Each run is a new process, and the contenders take turns. An untimed run of one step comes first, which converts and
+partitions the graph and compiles our kernels. The table gives medians over the seeds, and their range.
 """
 
 import argparse
@@ -71,14 +71,13 @@ def ours(label: str, flags: str, checkout: Path, args: argparse.Namespace, scrat
     """Python takes the package from the folder that it starts in."""
     recipe, *overrides = shlex.split(flags)
     recipe = Path(recipe).absolute() if Path(recipe).is_file() else recipe
-    program = [sys.executable, "-m", "magna_scale"]
     given = [f"--config={recipe}", f"--data.root={args.root}", f"--data.store_dir={args.store_dir}", *overrides]
-    subprocess.run([*program, "prepare", *given], cwd=checkout, stdout=sys.stderr, check=True)
 
     def command(seed: int) -> list:
-        run = f"--trainer.default_root_dir={tempfile.mkdtemp(dir=scratch)}"
-        return [*program, "fit", *given, f"--seed_everything={seed}", "--trainer.enable_progress_bar=false", run]
+        run = f"--trainer.default_root_dir={tempfile.mkdtemp(dir=scratch)}", "--trainer.enable_progress_bar=false"
+        return [sys.executable, "-m", "magna_scale", "fit", *given, f"--seed_everything={seed}", *run]
 
+    subprocess.run([*command(0), "--trainer.max_steps=1"], cwd=checkout, stdout=sys.stderr, check=True)
     return Contender(label, command, checkout, args.seeds)
 
 

@@ -8,13 +8,12 @@ import tempfile
 from pathlib import Path
 from typing import IO
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from magna_scale.errors import InputError
 from magna_scale.files import writing
-from magna_scale.native.memory import aligned_empty
+from magna_scale.native.memory import empty_tensor
 
 REMEDY = "Set data.scratch_dir to a writable folder on a disk with room, or raise data.memory_gb."
 
@@ -50,7 +49,7 @@ class RowAllocator:
         if self.device.type != "cpu" or size == 0:
             return torch.empty(shape, dtype=self.dtype, device=self.device)
         if self.folder is None:
-            return torch.from_numpy(aligned_empty([size], np.uint8)).view(self.dtype).view(shape)
+            return empty_tensor(shape, self.dtype)
         with writing(self.folder / "scratch", REMEDY), tempfile.TemporaryFile(dir=self.folder) as file:
             _reserve(file, size)
             self._maps.append(mmap.mmap(file.fileno(), size))

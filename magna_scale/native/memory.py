@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -14,6 +15,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 CACHE_LINE = 64
+KEPT_BYTES = 2**26  # the largest array whose pages are reused
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
@@ -22,7 +24,7 @@ def keep_freed_pages() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         # Either setting freezes the other, so the second alone would leave almost every array to mmap.
-        if mallopt(M_MMAP_THRESHOLD, 2**26) or mallopt(M_MMAP_THRESHOLD, 2**25):
+        if mallopt(M_MMAP_THRESHOLD, KEPT_BYTES) or mallopt(M_MMAP_THRESHOLD, KEPT_BYTES // 2):
             mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
@@ -37,6 +39,15 @@ def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
     block = np.empty(size + CACHE_LINE, np.uint8)
     start = -block.ctypes.data % CACHE_LINE
     return block[start : start + size].view(dtype).reshape(shape)
+
+
+def empty_tensor(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """In huge pages if it is too large for ``keep_freed_pages``, since each of its pages must then be faulted in."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < KEPT_BYTES:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    block = torch.from_numpy(aligned_empty([size], np.uint8))
+    return block.view(dtype).view(*shape).detach()  # autograd forbids changing a function's output that is a view
 
 
 @intrinsic

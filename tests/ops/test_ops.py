@@ -209,6 +209,17 @@ def test_two_threads_take_a_group_of_heads_each_and_give_one_threads_results(hea
     assert {(len(call.args[3]), len(call.args[0]) - 1) for call in hop.call_args_list} == {(2, 1), (1, 2)}
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_results_in_huge_pages_are_the_same_and_can_be_changed_in_place(monkeypatch, dtype):
+    def doubled(*args, **kwargs):
+        return attention_diffusion(*args, **kwargs).mul_(2)
+
+    tensors, edge_index = inputs(30, 200, 2, 8), torch.randint(30, (2, 200))
+    expected = with_gradients(doubled, tensors, edge_index, dtype)
+    monkeypatch.setattr("magna_scale.native.memory.KEPT_BYTES", 1)
+    assert_close(with_gradients(doubled, tensors, edge_index, dtype), expected, rtol=0, atol=0)
+
+
 def test_a_kernel_that_was_cached_under_other_types_is_compiled_again(monkeypatch, tmp_path):
     def size(array):
         return array.itemsize

@@ -50,3 +50,18 @@ def test_the_defaults_benchmark_scores_a_baseline_and_keeps_its_result(real_data
     result = read_json("runs/defaults/cora/GCN-0.json")
     assert 78 < result["test"] < 84
     assert f"| Cora | {result['test']:.1f}, " in Path("runs/defaults/table.md").read_text()
+
+
+def test_the_time_to_an_accuracy_is_that_of_the_first_validation_to_reach_it(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    race = importlib.import_module("time_to_accuracy")
+    lines = "".join(f"Step 1: validation accuracy on demo {score}%\n" for score in (70.5, 85.25, 90.0, 88.0))
+    ended = race.watch(["echo", lines], Path(), limit=60)
+    assert [score for _, score in ended.validations] == [70.5, 85.25, 90, 88]
+    assert not ended.stopped
+    assert race.watch(["sleep", "60"], Path(), limit=0.1).stopped
+    with pytest.raises(SystemExit, match="false failed with status 1"):
+        race.watch(["false"], Path(), limit=60)
+    runs = [race.Run([(5, 70), (9, 85), (12, 86), (20, 86)], 21, 2e9, False), race.Run([(30, 80)], 60, 1e9, True)]
+    cells = "9 s, in 1 of 2 runs", "83.00 (80.00–86.00)", "21 s (12–30)", "40 s (21–60), stopped", "2.0 GB"
+    assert race.row("Ours", runs, 85) == f"| Ours | {' | '.join(cells)} |"

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from magna_scale.adjacency import Adjacency
-from magna_scale.native.memory import aligned_empty
+from magna_scale.native.memory import aligned_empty, empty_tensor
 from magna_scale.ops.cpu import simd
 from magna_scale.ops.cpu.hops import hop, hop_backward, sort_weights, unsort_gradient
 from magna_scale.ops.cpu.threads import row_shares
@@ -85,7 +85,7 @@ class Diffusion(torch.autograd.Function):
         ctx.save_for_backward(value, weight)
         ctx.settings = adjacency, hops, alpha
         rowptr, col, weight = adjacency.rowptr.numpy(), adjacency.col.numpy(), weight.detach().contiguous()
-        out = value.new_empty(value.shape)
+        out = empty_tensor(value.shape, value.dtype)
         with row_shares(rowptr) as shares:
             for first, buffers in head_groups(min(hops + 1, 3), value, weight, len(shares) - 1):
                 weights = buffers.grouped(weight, first, 0).numpy()

@@ -13,7 +13,7 @@ from torch.autograd.function import once_differentiable
 
 from magna_scale.adjacency import Adjacency
 from magna_scale.native.jit import kernel
-from magna_scale.native.memory import transposed
+from magna_scale.native.memory import empty_tensor, transposed
 from magna_scale.ops.cpu.exponential import exp_in_place
 from magna_scale.ops.cpu.threads import row_shares
 
@@ -35,7 +35,7 @@ class EdgeSoftmax(torch.autograd.Function):
         rowptr, col = adjacency.rowptr.numpy(), adjacency.col.numpy()
         terms = _score_terms(src_score, dst_score, table, table_row)
         kept = np.empty((heads, 0), bool) if keep is None else keep.contiguous().numpy()
-        weight = src_score.new_empty(heads, adjacency.num_edges)
+        weight = empty_tensor((heads, adjacency.num_edges), src_score.dtype)
         slope = terms[0].dtype.type(negative_slope)
         with row_shares(rowptr) as shares:
             _softmax(shares, rowptr, col, *terms, kept, slope, weight.numpy(), top_k)
