@@ -1,10 +1,11 @@
-"""The time from a command's start to each validation accuracy, for our runs and for the peers' own examples.
+"""The time from a command's start to a validation accuracy on ogbn-arxiv, for our runs and the peers' own examples.
 
     python benchmarks/time_to_accuracy.py --root DIR --pyg PYG/bin/python --dgl DGL/bin/python
     python benchmarks/time_to_accuracy.py --root DIR --runs 'arxiv/cluster --trainer.max_epochs 4' --seeds 1
 
-Each run is a new process, and the contenders take turns. An untimed run of one step comes first, which converts and
-partitions the graph and compiles our kernels. The table gives medians over the seeds, and their range.
+Each run is a new process, and the contenders take turns. First, untimed, ours take one step, which converts and
+partitions the graph and compiles the kernels, and the peers import their libraries. The table gives medians over the
+seeds, and their range.
 """
 
 import argparse
@@ -71,7 +72,14 @@ def ours(label: str, flags: str, checkout: Path, args: argparse.Namespace, scrat
     """Python takes the package from the folder that it starts in."""
     recipe, *overrides = shlex.split(flags)
     recipe = Path(recipe).absolute() if Path(recipe).is_file() else recipe
-    given = [f"--config={recipe}", f"--data.root={args.root}", f"--data.store_dir={args.store_dir}", *overrides]
+    stores = args.store_dir if checkout == HERE.parent else scratch / "stores"  # another version has another format
+    given = [
+        f"--config={recipe}",
+        "--data.dataset=ogbn-arxiv",
+        f"--data.root={args.root}",
+        f"--data.store_dir={stores}",
+    ]
+    given += overrides
 
     def command(seed: int) -> list:
         run = f"--trainer.default_root_dir={tempfile.mkdtemp(dir=scratch)}", "--trainer.enable_progress_bar=false"
@@ -82,8 +90,9 @@ def ours(label: str, flags: str, checkout: Path, args: argparse.Namespace, scrat
 
 
 def peer(library: str, network: str, python: Path, args: argparse.Namespace) -> Contender:
-    store = DataSettings(args.dataset, root=args.root, store_dir=args.store_dir).graph.store.path
+    store = DataSettings("ogbn-arxiv", root=args.root, store_dir=args.store_dir).graph.store.path
     command = [python, "-m", f"contenders.{library.lower()}_examples", network, store]
+    subprocess.run([*command, "--help"], cwd=HERE, stdout=subprocess.DEVNULL, check=True)
     return Contender(f"{network} in {library}", lambda seed: [*command, f"--seed={seed}"], HERE, args.peer_seeds)
 
 
@@ -113,18 +122,19 @@ def main() -> None:
         return Path(text).absolute()
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--root", type=path, required=True, help="the folder that holds the dataset")
+    parser.add_argument("--root", type=path, required=True, help="the folder that holds ogbn_arxiv")
     parser.add_argument("--runs", nargs="+", default=["arxiv/cluster", "arxiv/neighbor"], help="configs, with flags")
     parser.add_argument("--other", nargs=2, metavar=("CHECKOUT", "RUN"), help="a run of another version of ours")
     parser.add_argument("--pyg", type=path, help="the Python of an environment with torch-geometric and pyg-lib")
     parser.add_argument("--dgl", type=path, help="the Python of an environment with DGL")
-    parser.add_argument("--dataset", default="ogbn-arxiv", help="the peers' dataset")
     parser.add_argument("--store-dir", type=path, default=path("stores"))
     parser.add_argument("--accuracy", type=float, default=84.7, help="in percent")
     parser.add_argument("--minutes", type=float, default=10, help="a run is stopped after this long")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--peer-seeds", type=int, default=1)
     args = parser.parse_args()
+    if not (args.root / "ogbn_arxiv").is_dir():
+        parser.error(f"{args.root} holds no ogbn_arxiv, and nothing is downloaded here")
     with tempfile.TemporaryDirectory() as scratch:
         contenders = [ours(f"`{flags}`", flags, HERE.parent, args, Path(scratch)) for flags in args.runs]
         if args.other:

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 CACHE_LINE = 64
-KEPT_BYTES = 2**26  # the largest array whose pages are reused
+LARGE = 2**22  # from this many bytes on, NumPy asks for huge pages
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
@@ -24,7 +24,7 @@ def keep_freed_pages() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         # Either setting freezes the other, so the second alone would leave almost every array to mmap.
-        if mallopt(M_MMAP_THRESHOLD, KEPT_BYTES) or mallopt(M_MMAP_THRESHOLD, KEPT_BYTES // 2):
+        if mallopt(M_MMAP_THRESHOLD, 2**26) or mallopt(M_MMAP_THRESHOLD, 2**25):
             mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
@@ -42,9 +42,9 @@ def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
 
 
 def empty_tensor(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """In huge pages if it is too large for ``keep_freed_pages``, since each of its pages must then be faulted in."""
+    """On the CPU, and in huge pages if it is large, since fewer must then be faulted in."""
     size = math.prod(shape) * dtype.itemsize
-    if size < KEPT_BYTES:
+    if size < LARGE:
         return torch.empty(shape, dtype=dtype, device="cpu")
     block = torch.from_numpy(aligned_empty([size], np.uint8))
     return block.view(dtype).view(*shape).detach()  # autograd forbids changing a function's output that is a view

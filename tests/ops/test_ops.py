@@ -216,7 +216,7 @@ def test_results_in_huge_pages_are_the_same_and_can_be_changed_in_place(monkeypa
 
     tensors, edge_index = inputs(30, 200, 2, 8), torch.randint(30, (2, 200))
     expected = with_gradients(doubled, tensors, edge_index, dtype)
-    monkeypatch.setattr("magna_scale.native.memory.KEPT_BYTES", 1)
+    monkeypatch.setattr("magna_scale.native.memory.LARGE", 1)
     assert_close(with_gradients(doubled, tensors, edge_index, dtype), expected, rtol=0, atol=0)
 
 

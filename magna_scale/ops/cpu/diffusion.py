@@ -103,7 +103,7 @@ class Diffusion(torch.autograd.Function):
         adjacency, hops, alpha = ctx.settings
         rowptr, col, weight = adjacency.rowptr.numpy(), adjacency.col.numpy(), weight.detach().contiguous()
         colptr, row, position = (tensor.numpy() for tensor in adjacency.by_source())
-        grad_value, grad_weight = value.new_empty(value.shape), torch.empty_like(weight)
+        grad_value, grad_weight = (empty_tensor(each.shape, each.dtype) for each in (value, weight))
         with row_shares(rowptr) as target_shares, row_shares(colptr) as source_shares:
             for first, buffers in head_groups(hops + 2, value, weight, len(target_shares) - 1):
                 weights = buffers.grouped(weight, first, 0).numpy()
