@@ -27,13 +27,13 @@ class HeadBuffers:
     def __init__(self, count: int, groups: int, heads: int, value: Tensor, weight: Tensor) -> None:
         num_nodes, _, channels = value.shape
         width = heads * padded_width(channels)
-        self.shape, self.arrays = (
-            (groups, heads),
-            aligned_empty((count, groups, num_nodes, width), weight.numpy().dtype),
-        )
-        whole = torch.from_numpy(self.arrays).unflatten(3, (heads, padded_width(channels)))
-        whole[..., channels:] = 0
-        self.states = list(whole[..., :channels].transpose(1, 2))  # the same memory, [N, groups, heads, C]
+        self.shape, self.states = (groups, heads), []  # the arrays' memory, as [N, groups, heads, C]
+        # Not one block, which is more likely to be too large for the allocator to reuse.
+        self.arrays = [aligned_empty((groups, num_nodes, width), weight.numpy().dtype) for _ in range(count)]
+        for array in self.arrays:
+            whole = torch.from_numpy(array).unflatten(2, (heads, padded_width(channels)))
+            whole[..., channels:] = 0
+            self.states.append(whole[..., :channels].transpose(0, 1))
         self.tiles: list[tuple[int, np.ndarray]] = []
         covered = 0
         for lanes in LANES:
