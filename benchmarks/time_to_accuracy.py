@@ -26,6 +26,7 @@ from typing import NamedTuple
 from magna_scale.runs.data_settings import DataSettings
 
 HERE = Path(__file__).resolve().parent
+NETWORKS = ("GraphSAGE", "GAT")
 VALIDATION = re.compile(r"Step \d+: validation accuracy .* ([\d.]+)%")
 
 
@@ -89,11 +90,10 @@ def ours(label: str, flags: str, checkout: Path, args: argparse.Namespace, scrat
     return Contender(label, command, checkout, args.seeds)
 
 
-def peer(library: str, network: str, python: Path, args: argparse.Namespace) -> Contender:
-    store = DataSettings("ogbn-arxiv", root=args.root, store_dir=args.store_dir).graph.store.path
+def peer(library: str, network: str, python: Path, store: Path, seeds: int) -> Contender:
     command = [python, "-m", f"contenders.{library.lower()}_examples", network, store]
     subprocess.run([*command, "--help"], cwd=HERE, stdout=subprocess.DEVNULL, check=True)
-    return Contender(f"{network} in {library}", lambda seed: [*command, f"--seed={seed}"], HERE, args.peer_seeds)
+    return Contender(f"{network} in {library}", lambda seed: [*command, f"--seed={seed}"], HERE, seeds)
 
 
 def cell(values: list[float | None], unit: str, digits: int = 0) -> str:
@@ -140,14 +140,17 @@ def main() -> None:
         if args.other:
             checkout, flags = path(args.other[0]), args.other[1]
             contenders.append(ours(f"`{flags}` in {checkout.name}", flags, checkout, args, Path(scratch)))
+        store = DataSettings("ogbn-arxiv", root=args.root, store_dir=args.store_dir).graph.store
         for library, python in [("PyG", args.pyg), ("DGL", args.dgl)]:
-            contenders += [peer(library, network, python, args) for network in ("GraphSAGE", "GAT") if python]
+            if python:
+                contenders += [peer(library, network, python, store.path, args.peer_seeds) for network in NETWORKS]
         runs: dict[str, list[Run]] = {contender.label: [] for contender in contenders}
         for seed in range(max(args.seeds, args.peer_seeds)):
             for label, command, folder, seeds in contenders:
                 if seed < seeds:
                     print(f"{label}, seed {seed}", file=sys.stderr, flush=True)
                     runs[label].append(watch(command(seed), folder, 60 * args.minutes))
+    print(f"On {store.title}:\n")
     print(f"| Run | Time to {args.accuracy}% | Best validation | Time to its best | Whole run | Peak resident |")
     print("|---" * 6 + "|")
     print("\n".join(row(label, its_runs, args.accuracy) for label, its_runs in runs.items()))

@@ -44,5 +44,5 @@ def tanh_times(x: Tensor, matrix: Tensor) -> Tensor:
     """``tanh(x) @ matrix``. On the CPU, 2 sigmoid(2 x) − 1 is quicker, but half precision would round it badly."""
     if not x.is_cpu or x.dtype != torch.float32:
         return x.tanh() @ matrix
-    # The gradient of a narrow matrix is ten times quicker in the layout of a linear layer's weight.
+    # The gradient of a narrow matrix is several times quicker in the layout of a linear layer's weight.
     return F.linear(x.mul(2).sigmoid_(), 2 * matrix.T.contiguous(), -matrix.sum(0))

@@ -27,9 +27,10 @@ class HeadBuffers:
     def __init__(self, count: int, groups: int, heads: int, value: Tensor, weight: Tensor) -> None:
         num_nodes, _, channels = value.shape
         width = heads * padded_width(channels)
-        self.shape, self.states = (groups, heads), []  # the arrays' memory, as [N, groups, heads, C]
+        self.shape = groups, heads
         # Not one block, which is more likely to be too large for the allocator to reuse.
         self.arrays = [aligned_empty((groups, num_nodes, width), weight.numpy().dtype) for _ in range(count)]
+        self.states: list[Tensor] = []  # the same memory, as [N, groups, heads, C]
         for array in self.arrays:
             whole = torch.from_numpy(array).unflatten(2, (heads, padded_width(channels)))
             whole[..., channels:] = 0
@@ -65,7 +66,7 @@ def padded_width(channels: int) -> int:
 def head_groups(count: int, value: Tensor, weight: Tensor, threads: int) -> Iterator[tuple[int, HeadBuffers]]:
     """The first head of each turn, and buffers whose first state holds that turn's values.
 
-    Threads that work on different groups read nothing that the other wrote, which is slow between distant cores.
+    Reading what a distant core has just written is slow, and threads that work on different groups never do.
     """
     together = max(LANES[0] // max(padded_width(value.size(2)), 1), 1)
     first, buffers = 0, None
@@ -114,10 +115,8 @@ class Diffusion(torch.autograd.Function):
                 buffers.states[hops].copy_(buffers.grouped(grad, first, 1))
                 buffers.states[-1].zero_()
                 shares = buffers.shares(source_shares)
-                sorted_weight, sorted_grad = (
-                    np.empty_like(weights),
-                    weight.new_zeros(weights.swapaxes(1, 2).shape).numpy(),
-                )
+                sorted_weight = np.empty_like(weights)
+                sorted_grad = weight.new_zeros(weights.swapaxes(1, 2).shape).numpy()
                 sort_weights(colptr[shares], position, weights, sorted_weight)
                 for index in reversed(range(hops)):
                     buffers.hop_backward((shares, colptr, row, sorted_weight, sorted_grad), alpha, index)
