@@ -24,7 +24,7 @@ from graphs import batch_edges
 
 from magna_scale import MAGNA
 from magna_scale.cli.recipes import find_config
-from magna_scale.data.partition import metis_parts, partition_path
+from magna_scale.data.partition import cached_parts, partition_path
 from magna_scale.data.store import Store
 from magna_scale.runs.data_settings import DataSettings
 
@@ -148,7 +148,7 @@ def settings(recipe: str, shrink: int) -> tuple[dict, dict]:
 
 
 def parts_file(store: Store, num_parts: int) -> Path:
-    metis_parts(store, num_parts)
+    cached_parts(store, num_parts)
     return partition_path(store, num_parts)
 
 

@@ -26,6 +26,7 @@ from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
 from magna_scale import MAGNA, Adjacency, GraphDataModule, NeighborSampler, NodeClassifier, attention_diffusion
+from magna_scale.data.scratch import Scratch
 from magna_scale.data.source import SPLITS, RawGraph
 
 # Nodes, edges in the file, features, classes, training nodes, and targets in a batch.
@@ -118,7 +119,7 @@ class Generated:
     def signature(self) -> list[object]:
         return [self.shrink]
 
-    def read(self, scratch: Path) -> RawGraph:
+    def read(self, scratch: Scratch) -> RawGraph:
         nodes, edges, features, classes, train, _ = SIZES[self.name]
         nodes, edges, train = nodes // self.shrink, edges // self.shrink, train // self.shrink
         random = np.random.default_rng(0)

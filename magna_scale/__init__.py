@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from magna_scale.sampling.neighbor import NeighborSampler
     from magna_scale.training.classifier import NodeClassifier
     from magna_scale.training.datamodule import GraphDataModule
+    from magna_scale.training.node_model import NodeModel
     from magna_scale.training.schedule import WarmupCosineLR
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "MAGNAConv",
     "NeighborSampler",
     "NodeClassifier",
+    "NodeModel",
     "Predictor",
     "Tables",
     "WarmupCosineLR",
@@ -54,6 +56,7 @@ _MODULES = {
     "MAGNAConv": "nn.conv",
     "NeighborSampler": "sampling.neighbor",
     "NodeClassifier": "training.classifier",
+    "NodeModel": "training.node_model",
     "Predictor": "inference.predictor",
     "Tables": "data.readers.tables.options",
     "WarmupCosineLR": "training.schedule",

@@ -1,10 +1,12 @@
 """Writing files so that nobody ever reads half of one, and so that one process does the work for all."""
 
 import logging
+import mmap
 import os
 import re
 import shutil
 import socket
+import tempfile
 import time
 import uuid
 import zlib
@@ -65,6 +67,24 @@ def atomic(path: Path) -> Iterator[Path]:
                 raise
 
 
+def check_space(folder: Path, needed: float, work: str, remedy: str) -> None:
+    with writing(folder / "scratch", remedy):
+        tempfile.TemporaryFile(dir=folder).close()
+    if (free := shutil.disk_usage(folder).free) < needed:
+        raise InputError(f"{work} needs {needed / 1e9:.3g} GB in {folder}, which has {free / 1e9:.3g}. {remedy}")
+
+
+def mapped_zeros(folder: Path, size: int) -> mmap.mmap:
+    """A file without a name. It takes its space now, since a full disk would otherwise show as SIGBUS on writing."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+        else:  # on macOS
+            file.writelines(bytes(min(2**24, size - start)) for start in range(0, size, 2**24))
+            file.flush()
+        return mmap.mmap(file.fileno(), size)
+
+
 def write_text(path: Path, text: str) -> None:
     with writing(path), atomic(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
@@ -118,5 +138,6 @@ def _host() -> str:
 
 def _remove(path: Path) -> None:
     if path.is_dir():
-        shutil.rmtree(path)
-    path.unlink(missing_ok=True)
+        shutil.rmtree(path, ignore_errors=True)  # NFS keeps a file that is still mapped; a later run removes it
+    else:
+        path.unlink(missing_ok=True)

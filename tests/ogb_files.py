@@ -1,4 +1,4 @@
-"""A tiny generated graph in the raw layout of ogbn-arxiv or ogbn-products."""
+"""A tiny generated graph in the raw layout of one of OGB's datasets."""
 
 import gzip
 
@@ -20,6 +20,10 @@ def edit_text(path, change):
 
 def write_ogb(root, name="ogbn-arxiv", seed=0):
     """Write the folder, and return it with the tables by file name."""
+    if name == "ogbn-papers100M":
+        return write_papers(root)
+    if name == "ogbn-mag":
+        return write_mag(root)
     random = np.random.default_rng(seed)
     edges = random.integers(NODES - 5, size=(500, 2))
     edges = np.concatenate([edges, edges[:20], edges[20:40, ::-1], [[7, 7]]])
@@ -35,7 +39,64 @@ def write_ogb(root, name="ogbn-arxiv", seed=0):
         "raw/num-edge-list": [len(edges)],
         **{f"{split}/{part}": ids for part, ids in zip(["train", "valid", "test"], nodes, strict=True)},
     }
+    if name == "ogbn-proteins":
+        del tables["raw/node-feat"]
+        tables["raw/node-label"], tables["raw/node_species"] = random.integers(2, size=(NODES, 112)), labels
+        tables["raw/edge-feat"] = random.random((len(edges), 8)).round(3)
     folder = root / name.replace("-", "_")
     for file, table in tables.items():
         write_table(folder / f"{file}.csv.gz", table)
     return folder, {file.rpartition("/")[2]: table for file, table in tables.items()}
+
+
+def write_papers(root, order="C"):
+    """The same graph in the binary layout, with ten nodes that have no label."""
+    text, tables = write_ogb(root / "text")
+    folder = text.rename(root / "ogbn_papers100M")
+    for file in (folder / "raw").iterdir():
+        file.unlink()
+    labels = tables["node-label"].astype(np.float32)[:, None]
+    labels[tables["test"][:10]] = np.nan
+    write_table(folder / "split/time/test.csv.gz", tables["test"][10:])
+    np.savez_compressed(folder / "raw/node-label.npz", node_label=labels)
+    np.savez_compressed(
+        folder / "raw/data.npz",
+        edge_index=np.array(tables["edge"].T, order=order),
+        num_nodes_list=[NODES],
+        num_edges_list=[len(tables["edge"])],
+        node_feat=np.array(tables["node-feat"], np.float32, order=order),
+        node_year=np.full((NODES, 1), 2000),
+    )
+    return folder, tables
+
+
+MAG_COUNTS = {"author": 30, "field_of_study": 7, "institution": 4, "paper": NODES}
+
+
+def write_mag(root):
+    folder, random = root / "ogbn_mag", np.random.default_rng(0)
+    triples = [
+        ("author", "affiliated_with", "institution"),
+        ("author", "writes", "paper"),
+        ("paper", "cites", "paper"),
+        ("paper", "has_topic", "field_of_study"),
+    ]
+    flags = [[*MAG_COUNTS], [name == "paper" for name in MAG_COUNTS]]
+    tables = {
+        "raw/num-node-dict": [[*MAG_COUNTS], [*MAG_COUNTS.values()]],
+        "raw/triplet-type-list": triples,
+        "raw/nodetype-has-label": flags,
+        "raw/node-feat/paper/node-feat": random.normal(size=(NODES, 6)).round(3),
+        "raw/node-feat/paper/node_year": np.full(NODES, 2015),
+        "raw/node-label/paper/node-label": random.integers(4, size=NODES),
+        "split/time/nodetype-has-split": flags,
+    }
+    for split, nodes in zip(["train", "valid", "test"], np.split(random.permutation(NODES), [60, 89]), strict=True):
+        tables[f"split/time/paper/{split}"] = nodes
+    for number, triple in enumerate(triples):
+        edges = random.integers([MAG_COUNTS[triple[0]], MAG_COUNTS[triple[2]]], size=(150, 2))
+        files = {"edge": edges, "num-edge-list": [150], "edge_reltype": np.full(150, number)}
+        tables |= {f"raw/relations/{'___'.join(triple)}/{name}": table for name, table in files.items()}
+    for file, table in tables.items():
+        write_table(folder / f"{file}.csv.gz", table)
+    return folder, tables

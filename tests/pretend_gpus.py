@@ -31,7 +31,7 @@ from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from magna_scale.cli import main
@@ -102,13 +102,16 @@ def resolve(device):
 
 def storage_of(tensor):
     with torch._C.DisableTorchFunction():
-        return (tensor if tensor.layout == torch.strided else tensor._values()).untyped_storage()
+        if tensor.is_sparse_csr:
+            with _disable_current_modes():
+                return tensor.values().untyped_storage()
+        return (tensor._values() if tensor.is_sparse else tensor).untyped_storage()
 
 
 def device_of(tensor):
     with torch._C.DisableTorchFunction():
         real = torch._C.TensorBase.device.__get__(tensor)
-        return getattr(storage_of(tensor), "gpu", real) if tensor.layout == torch.strided else real
+        return getattr(storage_of(tensor), "gpu", real) if not tensor.is_sparse else real
 
 
 def put_on(device, tensor):
@@ -129,7 +132,13 @@ def note_copy(source, device, non_blocking):
     if source.is_cuda and device.type == "cpu":
         LOG.append(Entry("wait", "download"))
     elif device.type == "cuda" and not source.is_cuda:
-        LOG.append(Entry("upload", f"{source.dtype} {list(source.shape)}", source.nbytes))
+        LOG.append(
+            Entry(
+                "upload",
+                f"{source.dtype} {list(source.shape)}",
+                (source.values() if source.is_sparse_csr else source).nbytes,
+            )
+        )
         if not (non_blocking and hasattr(storage_of(source), "pinned")):
             LOG.append(Entry("wait", "upload"))
 

@@ -30,16 +30,21 @@ def train(name: str, data: Data, validate: Callable[[Tensor], float]) -> Tensor:
     if x.is_sparse or 5 * x.count_nonzero() < x.numel():
         x = x.to_sparse_csr()
     adjacency = to_torch_csr_tensor(to_undirected(data.edge_index), size=count)
-    first, second = layers = nn.ModuleList([LAYERS[name](x.size(1), WIDTH), LAYERS[name](WIDTH, int(data.y.max()) + 1)])
+    several = data.y.dim() == 2  # labels a node
+    outputs, loss = (
+        (data.y.size(1), F.binary_cross_entropy_with_logits) if several else (int(data.y.max()) + 1, F.cross_entropy)
+    )
+    first, second = layers = nn.ModuleList([LAYERS[name](x.size(1), WIDTH), LAYERS[name](WIDTH, outputs)])
     optimizer = torch.optim.Adam(layers.parameters(), lr=0.01)
     best, kept = -1.0, torch.empty(0)
     for _ in range(EPOCHS + 1):
         hidden = first(x, adjacency).relu()  # it has no dropout, so it serves validation and the next step alike
         with torch.no_grad():
-            probabilities = second(hidden, adjacency).softmax(1)
+            logits = second(hidden, adjacency)
+            probabilities = logits.sigmoid() if several else logits.softmax(1)
         if (score := validate(probabilities)) > best:
             best, kept = score, probabilities
         optimizer.zero_grad()
-        F.cross_entropy(second(F.dropout(hidden, 0.5), adjacency)[data.train_mask], data.y[data.train_mask]).backward()
+        loss(second(F.dropout(hidden, 0.5), adjacency)[data.train_mask], data.y[data.train_mask]).backward()
         optimizer.step()
     return kept

@@ -1,15 +1,14 @@
 """The time and memory in which generated CSV tables with text ids become a store.
 
-    python benchmarks/tables/convert.py SCRATCH MILLIONS_OF_EDGES...
+    python benchmarks/tables/convert.py SCRATCH LIMIT_GB MILLIONS_OF_EDGES...
 
 There is a node for each 25 edges, with an id of 21 characters, a label and 16 features. Edges join random nodes.
+../large.py explains the limit.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import duckdb
@@ -28,21 +27,17 @@ def write_tables(folder: Path, edges: int) -> None:
         connection.sql(f"SELECT {ends} FROM range({edges})").write_csv(str(folder / "edges.csv"))
 
 
-def main(scratch: str, *sizes: str) -> None:
+def main(scratch: str, limit: str, *sizes: str) -> None:
     for millions in map(float, sizes):
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             write_tables(Path(folder), int(millions * 1e6))
-            size, start = sum(file.stat().st_size for file in Path(folder).iterdir()), time.monotonic()
+            size = sum(file.stat().st_size for file in Path(folder).iterdir())
+            print(f"{millions:g} million edges, {size / 1e9:.2f} GB", flush=True)
             flags = f"--data.dataset={folder}", f"--data.store_dir={folder}/stores"
-            child = subprocess.Popen(
-                [sys.executable, "-m", "magna_scale", "prepare", *flags], stdout=subprocess.DEVNULL
+            subprocess.run(
+                [sys.executable, Path(__file__).parent.parent / "large.py", limit, "prepare", *flags], check=True
             )
-            _, status, usage = os.wait4(child.pid, 0)
-            if status:
-                sys.exit("prepare failed.")
-            seconds, peak = time.monotonic() - start, 1024 * usage.ru_maxrss
-            print(f"{millions:g} million edges, {size / 1e9:.2f} GB: {seconds:.0f} s, {peak / 1e9:.1f} GB resident")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if len(sys.argv) > 2 else print(__doc__)
+    main(*sys.argv[1:]) if len(sys.argv) > 3 else print(__doc__)

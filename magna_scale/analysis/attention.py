@@ -26,7 +26,13 @@ class MultiHopAttention(NamedTuple):
 
 @torch.no_grad()
 def multi_hop_attention(
-    model: MAGNA, x: Tensor, edge_index: Tensor | Adjacency, edge_type: Tensor | None = None, *, node: int
+    model: MAGNA,
+    x: Tensor,
+    edge_index: Tensor | Adjacency,
+    edge_type: Tensor | None = None,
+    *,
+    node: int,
+    edge_attr: Tensor | None = None,
 ) -> MultiHopAttention:
     """How much of each node's value reaches ``node``, in every block and head, without dropout.
 
@@ -39,21 +45,24 @@ def multi_hop_attention(
     check_node(node, len(x))
     rows = DiffusionRows(int(node))
     with evaluating(model):
-        model.run(x, _Observed(as_adjacency(edge_index, x), edge_type, rows))
+        model.run(x, _Observed(as_adjacency(edge_index, x), edge_type, edge_attr, rows))
     return rows.result()
 
 
 class _Observed(AllAtOnce):
-    def __init__(self, adjacency: Adjacency, edge_type: Tensor | None, rows: "DiffusionRows") -> None:
+    def __init__(
+        self, adjacency: Adjacency, edge_type: Tensor | None, edge_attr: Tensor | None, rows: "DiffusionRows"
+    ) -> None:
         super().__init__(adjacency, edge_type)
-        self.rows = rows
+        self.edge_attr, self.rows = edge_attr, rows
 
     def block(self, block: Any, x: Tensor, last: bool) -> Tensor:
         return block.run(x, self)
 
     def convolve(self, conv: MAGNAConv, norm: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
         attended, relation = conv.attended_edges(self.adjacency, self.edge_type)
-        diffused, weights = conv.propagate(*conv.project(norm(x)), attended, relation)
+        own = conv.edge_terms(self.edge_attr, self.adjacency)
+        diffused, weights = conv.propagate(*conv.project(norm(x)), attended, relation, **own)
         for weight in weights:
             self.rows.add(conv, attended, as_matrix(attended, weight))
         return x, diffused.flatten(1)

@@ -10,6 +10,7 @@ from torch import nn
 from magna_scale.analysis import sections
 from magna_scale.analysis.statistics import AttentionStatistics
 from magna_scale.data.extremes import not_finite
+from magna_scale.data.ids import NodeIds
 from magna_scale.inference.budget import budget_of
 from magna_scale.inference.exact import exact_logits
 from magna_scale.runs.data_settings import DataSettings
@@ -26,15 +27,11 @@ def measure(network: nn.Module, data: DataSettings, split: str, node: int | None
         raise not_finite(graph) from error
     if not logits.isfinite().all():
         raise not_finite(graph)
-    predicted, labels = logits.argmax(1)[wanted.searchsorted(scored)], graph.targets(scored)
-
-    names = [*graph.task.classes, *range(graph.task.width, logits.size(1))]
     page: dict[str, Any] = {
         "network": type(network).__name__,
         "store": store,
         "scored": len(scored),
-        "accuracy": (predicted == labels).double().mean().item(),
-        "classes": list(sections.classes(predicted, labels, names)),
+        **sections.scores(graph.task, logits[wanted.searchsorted(scored)], graph.targets(scored)),
         "blocks": [sections.block(block) for block in statistics.blocks.values()],
         "subgraph": len(statistics.subgraph),
         "node": None,
@@ -42,11 +39,10 @@ def measure(network: nn.Module, data: DataSettings, split: str, node: int | None
     if node is not None and statistics.rows is not None:
         found = statistics.rows.result()
         found = found._replace(nodes=torch.from_numpy(graph.locality[0])[found.nodes])
-        probability, prediction = logits[wanted.searchsorted(node)].softmax(0).max(0)
+        estimates = graph.task.estimates(logits[wanted.searchsorted(node)][None, : graph.task.width].float())
         page["node"] = {
-            "name": str(store.ids()[node]),
-            "prediction": names[int(prediction)],
-            "probability": probability.item(),
+            "name": NodeIds(store).name(node),
+            "prediction": graph.task.describe(estimates[0].numpy()),
             "reach": len(found.nodes),
             "blocks": list(sections.node_lists(found, graph, top)),
         }

@@ -2,34 +2,62 @@
 
 import base64
 import io
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from magna_scale.analysis.measures import after_diffusion
+from magna_scale.tasks.task import Metric
 
 BEFORE, AFTER, GUIDE = "#0072b2", "#d55e00", "#666666"
+MOST_PANELS, MOST_POINTS = 3, 5000
 SMALLEST = 1e-6  # below this a discrepancy is mostly rounding
 
 Curve = tuple[list[float], list[float]]  # epochs and values
 
 
-def training(curves: dict[str, Curve], epoch: int) -> str:
+def training(curves: list[Curve], epoch: int, metric: Metric) -> str:
+    """``curves`` are the training loss, the validation loss and the validation score."""
     figure = Figure((9, 3), layout="constrained")
-    loss, accuracy = figure.subplots(1, 2)
-    for axes, name, label, color in [
-        (loss, "train_loss", "training", BEFORE),
-        (loss, "val_loss", "validation", AFTER),
-        (accuracy, "val_accuracy", "validation", AFTER),
-    ]:
-        axes.plot(*curves[name], label=label, color=color, marker="." if len(curves[name][0]) < 40 else "")
-    for axes, title in [(loss, "Loss"), (accuracy, "Accuracy")]:
+    loss, score = figure.subplots(1, 2)
+    styles = [(loss, "training", BEFORE), (loss, "validation", AFTER), (score, "validation", AFTER)]
+    for curve, (axes, label, color) in zip(curves, styles, strict=True):
+        axes.plot(*curve, label=label, color=color, marker="." if len(curve[0]) < 40 else "")
+    for axes, title in [(loss, "Loss"), (score, metric.title[0].upper() + metric.title[1:])]:
         axes.axvline(epoch, color=GUIDE, linestyle=":", label="this checkpoint")
         axes.set(title=title, xlabel="Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.legend(frameon=False)
-    accuracy.yaxis.set_major_formatter(PercentFormatter(1))
+    if metric.layout.endswith("%"):
+        score.yaxis.set_major_formatter(PercentFormatter(1))
+    return _url(figure)
+
+
+def estimates(names: Sequence[object], targets: np.ndarray, estimated: np.ndarray) -> str:
+    """Each of the first few targets against its estimate, for a sample of the nodes."""
+    shown, rows = names[:MOST_PANELS], slice(None, None, len(targets) // MOST_POINTS + 1)
+    figure = Figure((9, 3), layout="constrained")
+    for column, name in enumerate(shown):
+        axes = figure.add_subplot(1, MOST_PANELS, column + 1)
+        axes.plot(targets[rows, column], estimated[rows, column], ".", color=BEFORE, ms=3, rasterized=True)
+        axes.axline((middle := float(estimated[:, column].mean()), middle), slope=1, color=GUIDE, lw=1)
+        axes.set_title(str(name)[:30], parse_math=False)
+        axes.set(xlabel="True", ylabel="Predicted")
+    return _url(figure)
+
+
+def labels(shares: np.ndarray, precisions: np.ndarray) -> str:
+    """Each label's average precision against how common it is, which is what guessing would score."""
+    figure = Figure((9, 3), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(shares, precisions, "o", color=BEFORE, ms=4, label="a label")
+    axes.axline((0, 0), slope=1, color=GUIDE, lw=1, label="guessing")
+    axes.set(xlabel="Share of the nodes that have the label", ylabel="Average precision", ylim=(0, 1.05))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.legend(frameon=False)
     return _url(figure)
 
 

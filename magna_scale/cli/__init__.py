@@ -13,6 +13,7 @@ from magna_scale.errors import InputError, check_choice
 from magna_scale.runs.signals import Interrupted, StopRequests
 
 BAD_INPUT = 2
+ALL_AT_ONCE = "`magna-scale prepare` with the same data keys lists all of the tables' problems, and a config for them."
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -30,7 +31,8 @@ def main(argv: list[str] | None = None) -> int:
         with printing_messages():
             _run(command, args)
     except InputError as error:
-        print(f"magna-scale: error: {error}", file=sys.stderr)
+        hint = f" {ALL_AT_ONCE}" * bool(getattr(error, "keys", None))
+        print(f"magna-scale: error: {error}{hint}", file=sys.stderr)
         return BAD_INPUT
     except Interrupted as stop:
         return 128 + stop.signal

@@ -19,6 +19,7 @@ def follow_the_graph(config: TrainerConfig, begun: Path | None) -> tuple[Keys, l
     ``begun`` is the folder of earlier work that the command continues. If it has no choices, it was begun without any.
     """
     if not config.follows_the_graph:
+        _settle_monitor(config)
         return {}, []
     if begun is None:
         choices = choose(config.data, config.config.trainer.max_epochs, config.given.__contains__)
@@ -28,7 +29,15 @@ def follow_the_graph(config: TrainerConfig, begun: Path | None) -> tuple[Keys, l
         keys = _read(begun / FILE)
         lines = [f"The settings that were chosen from the graph stay as in {begun / FILE}."] * bool(keys)
     config.adopt({key: value for key, value in keys.items() if key not in config.given})
+    _settle_monitor(config)
     return keys, lines
+
+
+def _settle_monitor(config: TrainerConfig) -> None:
+    """So that the run's files name the score that is in fact monitored."""
+    if (monitor := config.data.graph.task.own_monitor(config.config.model.monitor)) != config.config.model.monitor:
+        config.config.model.monitor = monitor
+        vars(config).pop("_dumped", None)
 
 
 def keep_choices(folder: Path, keys: Keys) -> None:

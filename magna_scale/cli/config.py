@@ -31,7 +31,7 @@ from magna_scale.inference.propagation import CorrectAndSmooth
 from magna_scale.runs.checkpoint import KEY, read_checkpoint, read_encoding
 from magna_scale.runs.cuda import only_cpu
 from magna_scale.runs.data_settings import DataSettings
-from magna_scale.runs.networks import FROM_DATA, accepted_sizes, checked_network, materialize
+from magna_scale.runs.networks import FROM_DATA, accepted_sizes, checked_network, materialize, takes_edge_features
 from magna_scale.runs.settings import SETTINGS, Settings, portable, restorable
 
 log = logging.getLogger(__name__)
@@ -144,7 +144,7 @@ class Config:
         """None, unless this config has the keys of one."""
 
     def model_arguments(self) -> dict[str, Any]:
-        """Those of NodeClassifier, after its network."""
+        """Those of NodeModel, after its network."""
         return {}
 
     def build_network(self) -> nn.Module:
@@ -153,12 +153,14 @@ class Config:
             network = self._network(sizes)
         except TypeError as error:  # all other arguments have been tried already
             keys = ["data.direction_as_relation to false"] if data.direction_as_relation else []
-            if data.graph.store.num_edge_types and isinstance(data.source, TableSource):
+            if data.graph.store.num_edge_types and isinstance(data.source, TableSource) and not data.tables.node_types:
                 keys.append("data.tables.type_column to null")
-            elif data.graph.store.num_edge_types:  # a finished store, which no key changes
+            elif data.graph.store.num_edge_types:  # no key changes a finished store, or what node types bring
                 keys.append("data.dataset to a graph without edge types")
             name = self.config["model.network"].class_path
             raise InputError(f"{name} takes no relations; set {' and '.join(keys)}, or use MAGNA.") from error
+        if data.edge_dim and not takes_edge_features(network):
+            log.warning("Warning: %s takes no edge features, so they are not used.", type(network).__name__)
         materialize(network, data.num_features, relations="num_relations" in sizes)
         return network
 
@@ -203,7 +205,9 @@ class Config:
         return {section: config[section] for section in kept if section in config}
 
     def _sizes(self) -> dict[str, int]:
-        sizes = {name: getattr(self.data, attribute) for name, attribute in FROM_DATA.items()}
+        sizes = {
+            name: getattr(self.data, attribute) for name, attribute in (FROM_DATA | {"edge_dim": "edge_dim"}).items()
+        }
         return self._accepted({name: size for name, size in sizes.items() if size is not None})
 
     def _accepted(self, sizes: dict[str, int]) -> dict[str, int]:

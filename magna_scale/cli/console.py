@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -46,7 +46,7 @@ def printing_messages() -> Iterator[None]:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        with redirect_stdout(stream), warnings.catch_warnings():
+        with redirect_stdout(stream), redirect_stderr(BrokenPipeSafeStream(sys.stderr)), warnings.catch_warnings():
             warnings.filterwarnings("ignore", r".*isinstance\(treespec, LeafSpec\)")
             yield
     finally:

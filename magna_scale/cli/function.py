@@ -13,7 +13,6 @@ from magna_scale.cli.commands.fit import fit as run_fit
 from magna_scale.cli.console import printing_messages
 from magna_scale.cli.parsing import parse
 from magna_scale.cli.trainer_config import TrainerConfig
-from magna_scale.data.datasets import open_store
 from magna_scale.errors import InputError
 from magna_scale.inference.predictor import Predictor, load
 from magna_scale.runs.cuda import tf32_products
@@ -67,7 +66,7 @@ def _stored(graph: "Data", args: list[str]) -> os.PathLike:
     if not isinstance(graph, Data | HeteroData):
         raise InputError(f"graph is a {type(graph).__name__}; give a folder of tables, a dataset's name or a PyG Data.")
     data = TrainerConfig("fit", args).data
-    return open_store(DataSource(graph), data.store_dir, data.symmetrize, data.use_features).path
+    return data.store_of(DataSource(graph, data.task))
 
 
 def _flag(key: str, value: Any) -> str:

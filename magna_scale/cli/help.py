@@ -72,7 +72,7 @@ def command_help(command: str) -> str:
             *_arguments(
                 "MAGNA", "model.network", network["init_args"], skip=("in_channels", "out_channels", "num_relations")
             ),
-            *_arguments("NodeClassifier", "model", skip=("network", "optimizer", "lr_scheduler")),
+            *_arguments("NodeModel", "model", skip=("network", "optimizer", "lr_scheduler")),
         ],
         "Training": [
             (

@@ -8,8 +8,8 @@ COMMANDS = {
     "tune": "Search for better settings on validation, and write them to best.yaml.",
     "validate": "Score a checkpoint on the validation nodes, and write validate.json.",
     "test": "Score a checkpoint on the test nodes, and write test.json.",
-    "predict": "Classify every node with a checkpoint, and write predictions.parquet, or a CSV file.",
-    "analyze": "Describe a checkpoint's training, classes and attention, and write analysis.html.",
+    "predict": "Predict for every node with a checkpoint, and write predictions.parquet, or a CSV file.",
+    "analyze": "Describe a checkpoint's training, scores and attention, and write analysis.html.",
     "leaderboard": "Train and score several seeds, and write the report for an OGB submission.",
 }
 
@@ -93,7 +93,7 @@ COMMAND_KEYS = {
     "predict": [*_EVALUATING, Key("embeddings", bool, False, "Also write each node's output of the last block.")],
     "analyze": [
         *_EVALUATING,
-        Key("split", str, "valid", "The nodes whose classes are scored: valid or test."),
+        Key("split", str, "valid", "The nodes that are scored: valid or test."),
         Key("node", str | None, None, "A node whose multi-hop attention is listed, by its id."),
         Key("top", int, 20, "How many nodes that list holds, for each block."),
     ],

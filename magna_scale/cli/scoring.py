@@ -10,8 +10,8 @@ import numpy as np
 
 from magna_scale.cli.config import Config
 from magna_scale.data.extremes import not_finite
-from magna_scale.data.readers.ogb import OGBSource
-from magna_scale.data.readers.tables.source import TableSource
+from magna_scale.data.readers.ogb import DATASETS
+from magna_scale.data.readers.tables.layout import Layout
 from magna_scale.errors import InputError
 from magna_scale.inference.budget import budget_of
 from magna_scale.inference.evaluation import Outputs, Request, evaluate
@@ -22,7 +22,7 @@ from magna_scale.runs.ranks import Ranks
 from magna_scale.runs.results import check_destination, write_scores
 from magna_scale.runs.settings import differences, is_fixed
 from magna_scale.tasks.ogb_evaluator import official_score
-from magna_scale.tasks.scores import joined, scores_of
+from magna_scale.tasks.scores import joined, scores_of, tallies_of
 from magna_scale.tasks.task import Tally
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ class Scoring:
             log.warning("Warning: %s.", warning)
 
     def summaries(self, summarize: Callable[[Outputs], T], embeddings: bool = False) -> list[T]:
-        """Run the network on the command's nodes. Rank 0 gets a summary of each batch of each rank, the others none."""
+        """Run the network on the command's nodes. Each rank gets a summary of each of its batches."""
         config, data = self.config, self.config.data
 
         def exact(request: Request) -> Outputs:
@@ -76,7 +76,7 @@ class Scoring:
         model = ScoringClassifier(self.network, self.graph.encoding, exact, summarize, **config.model_arguments())
         quiet = {"verbose": False} if config.command in SPLITS else {}
         getattr(self.trainer, config.command)(model, datamodule=data, **quiet)
-        return [summary for share in self.ranks.gather(model.summaries) for summary in share]
+        return model.summaries
 
     def origin(self) -> dict[str, Any]:
         config, store = self.config, self.graph.store
@@ -85,6 +85,7 @@ class Scoring:
             "dataset": store.name,
             "stand_in": store.stand_in,
             "fingerprint": store.fingerprint,
+            **({"feature_file": store.feature_file} if store.feature_file else {}),
             "evaluation": config.data.evaluation,
             "correct_and_smooth": config.smoothing_settings(),
             "parameters": sum(parameter.numel() for parameter in self.network.parameters()),
@@ -109,7 +110,7 @@ class Scoring:
         if path.is_dir() or out.endswith("/") or not path.suffix:
             path /= default
         for dataset in (config.data.dataset, config.checkpoint[KEY]["config"].get("data", {}).get("dataset", "")):
-            if Path(dataset).is_absolute() and TableSource(Path(dataset), config.data.tables).holds(path):
+            if Path(dataset).is_absolute() and Layout(Path(dataset), config.data.tables).holds(path):
                 raise InputError(
                     f"--out is {out}, which would replace or join a table of {dataset}; name another file."
                 )
@@ -125,22 +126,25 @@ def score_split(config: Config, title: str) -> None:
     graph, task = scoring.graph, scoring.graph.task
 
     def tally_on_cpu(outputs: Outputs) -> Tally:
-        return joined([task.tally(outputs.values, graph.targets(outputs.nodes.cpu().numpy()))])
+        return joined(tallies_of(task, outputs.values, graph.targets(outputs.nodes.cpu().numpy())))
 
-    tallies = scoring.summaries(tally_on_cpu)
+    tallies = [tally for share in scoring.ranks.gather(scoring.summaries(tally_on_cpu)) for tally in share]
 
     def report() -> None:
         scores, origin = scores_of(tally := joined(tallies), task.metrics), scoring.origin()
         if not math.isfinite(scores["loss"]):
             raise not_finite(graph)
-        if isinstance(config.data.source, OGBSource):
-            origin["ogb"] = official_score(graph.store.name, tally["predicted"], tally["targets"])
+        if config.data.dataset in DATASETS:
+            origin["ogb"] = official_score(graph.store.name, *task.official_inputs(tally))
         write_scores(scoring.destination, scores, origin)
-        (first, headline), *others = ((name, metric.title) for name, metric in task.metrics.items() if name in scores)
+        shown = [
+            (name, each.title, f"{scores[name]:{each.layout}}") for name, each in task.metrics.items() if name in scores
+        ]
+        (first, headline, figure), *others = shown
         how = config.data.evaluation + ", after Correct & Smooth" * (config.smoothing is not None)
-        log.info(f"{title} {headline} on {graph.store.title}: {scores[first]:.2%} of {scores['nodes']:,} nodes, {how}.")
-        if graph.store.schema is not None or config.config.model.monitor != first:
-            log.info(f"{title} {', '.join(f'{name} {scores[key]:.2%}' for key, name in others)}.")
+        log.info(f"{title} {headline} on {graph.store.title}: {figure} of {scores['nodes']:,} nodes, {how}.")
+        if others and (graph.store.schema is not None or config.config.model.monitor != first or first != "accuracy"):
+            log.info(f"{title} {', '.join(f'{name} {value}' for _, name, value in others)}.")
         log.info("Wrote %s", scoring.destination)
 
     scoring.ranks.run_on_rank_zero(report)

@@ -18,8 +18,8 @@ from magna_scale.cli.parser import OPTIONS, Parser, expand
 from magna_scale.errors import InputError, check_count
 from magna_scale.runs.graph_defaults import HEADS
 from magna_scale.runs.settings import Settings
-from magna_scale.training.classifier import NodeClassifier, model_options
 from magna_scale.training.datamodule import GraphDataModule
+from magna_scale.training.node_model import NodeModel, model_options
 from magna_scale.training.schedule import spans_the_run
 from magna_scale.training.trainer import RunTrainer, build_trainer
 
@@ -46,7 +46,7 @@ class TrainerConfig(Config, LightningCLI):
             getattr(magna_scale, name)
         LightningCLI.__init__(
             self,
-            NodeClassifier,
+            NodeModel,
             GraphDataModule,
             save_config_callback=None,
             parser_class=LightningParser,
@@ -114,7 +114,7 @@ class TrainerConfig(Config, LightningCLI):
         return super().dummy_sizes() | ({"heads": HEADS} if chosen else {})
 
     def try_out(self, network: nn.Module) -> None:
-        model = NodeClassifier(network, **self.model_arguments())
+        model = NodeModel(network, **self.model_arguments())
         optimizer = model.make_optimizer(model.parameters())
         if model.make_scheduler is not None:
             model.make_scheduler(optimizer, **({"total_steps": 100} if spans_the_run(model.make_scheduler) else {}))

@@ -1,10 +1,15 @@
 """Groups of nodes with many edges among them, by label propagation with a limit on a group's size."""
 
+from itertools import product
+
 import numpy as np
 
 from magna_scale.data.store import Store
 from magna_scale.native.jit import kernel
 from magna_scale.native.memory import aligned_empty
+from magna_scale.progress import progress_bar
+
+NODES_A_CALL = 2**20
 
 
 def communities(store: Store, max_size: int, passes: int = 4, voters: int = 32) -> np.ndarray:
@@ -18,13 +23,18 @@ def improved(store: Store, groups: np.ndarray, min_size: int, max_size: int, pas
     label, size = aligned_empty(groups.shape, np.int32), np.bincount(groups).astype(np.int32)
     label[:] = groups
     votes, tally = np.empty(voters, np.uint32), np.zeros_like(size)
-    for turn in range(passes):
-        _vote(store.rowptr, store.col, label, size, min_size, max_size, turn, votes, tally)
+    with progress_bar("Propagating labels", passes * len(label)) as bar:
+        for turn, start in product(range(passes), range(0, len(label), NODES_A_CALL)):
+            nodes = start, min(start + NODES_A_CALL, len(label))
+            _vote(*nodes, store.rowptr, store.col, label, size, min_size, max_size, turn, votes, tally)
+            bar.update(nodes[1] - start)
     return label
 
 
 @kernel()
 def _vote(
+    start: int,
+    stop: int,
     rowptr: np.ndarray,
     col: np.ndarray,
     label: np.ndarray,
@@ -35,7 +45,7 @@ def _vote(
     votes: np.ndarray,
     tally: np.ndarray,
 ) -> None:
-    for node in range(len(label)):
+    for node in range(start, stop):
         degree, own = rowptr[node + 1] - rowptr[node], np.int64(label[node])
         if degree == 0 or size[own] <= min_size:
             continue

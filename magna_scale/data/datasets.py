@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import math
 import shutil
 from contextlib import suppress
 from dataclasses import replace
@@ -11,28 +12,42 @@ from pathlib import Path
 
 from magna_scale.data.readers import ogb
 from magna_scale.data.readers.demo import DemoSource
+from magna_scale.data.readers.feature_file import WithFeatureFile
+from magna_scale.data.readers.ogb_mag import MagSource
 from magna_scale.data.readers.planetoid import FOLDERS, PlanetoidSource
 from magna_scale.data.readers.tables.options import DEFAULT_TABLES, Tables
 from magna_scale.data.readers.tables.source import TableSource
 from magna_scale.data.schema import Schema
+from magna_scale.data.scratch import Scratch
 from magna_scale.data.source import Source
 from magna_scale.data.store import MANIFEST, Store, write_store
 from magna_scale.errors import InputError
-from magna_scale.files import atomic, one_builder, temporary_beside, writing
+from magna_scale.files import atomic, check_space, one_builder, temporary_beside, writing
 
 log = logging.getLogger(__name__)
 
 DATASETS = ("demo", *ogb.DATASETS, *FOLDERS)
+LEAST_MEMORY = 2**26  # a lower budget would only make a conversion slow
 STORE_REMEDY = "Set data.store_dir to a writable folder with enough space."
 
 
-def find_source(dataset: str, root: Path, features: bool = True, tables: Tables = DEFAULT_TABLES) -> Source | Path:
+def find_source(
+    dataset: str,
+    root: Path,
+    features: bool = True,
+    tables: Tables = DEFAULT_TABLES,
+    task: str | None = None,
+    feature_file: str | None = None,
+) -> Source | Path:
     """A source, or the path of a finished store."""
-    name, folder = dataset.lower(), Path(dataset).expanduser().resolve()
-    if name == "demo":
-        return DemoSource()
-    if name in DATASETS:
-        return PlanetoidSource(name, root) if name in FOLDERS else ogb.OGBSource(name, root, features)
+    name = next((known for known in DATASETS if known.lower() == dataset.lower()), None)
+    folder = Path(dataset).expanduser().resolve()
+    if name is not None:
+        replaced = features and feature_file is not None
+        source = _named_source(name, root, features and not replaced)
+        return WithFeatureFile(source, Path(str(feature_file))) if replaced else source
+    if feature_file is not None:
+        raise InputError("data.feature_file is for named datasets; name a folder's file in data.tables.features.")
     try:
         names = {path.name for path in folder.iterdir()} if dataset and folder.is_dir() else None
     except OSError as error:
@@ -42,11 +57,25 @@ def find_source(dataset: str, root: Path, features: bool = True, tables: Tables 
             f"data.dataset is {dataset!r}; set it to one of: {', '.join(DATASETS)}, "
             "or to a folder that holds a nodes and an edges table."
         )
-    return folder if {MANIFEST, "rowptr.npy"} <= names else TableSource(folder, tables, features)
+    return (
+        folder
+        if {MANIFEST, "rowptr.npy"} <= names
+        else TableSource(folder, tables, features, task=task or "multiclass")
+    )
 
 
-def store_path(name: str, signature: list[object], store_dir: Path, symmetrize: bool, features: bool) -> Path:
-    options = [symmetrize] if features else [symmetrize, "no features"]
+def _named_source(name: str, root: Path, features: bool) -> Source:
+    if name == "demo":
+        return DemoSource()
+    if name in FOLDERS:
+        return PlanetoidSource(name, root)
+    return (MagSource if name == "ogbn-mag" else ogb.OGBSource)(name, root, features)
+
+
+def store_path(
+    name: str, signature: list[object], store_dir: Path, symmetrize: bool, features: bool, feature_dtype: str
+) -> Path:
+    options = [symmetrize, *["no features"] * (not features), *[feature_dtype] * (feature_dtype != "float32")]
     key = hashlib.sha256(json.dumps([signature, *options]).encode()).hexdigest()[:12]
     return store_dir / f"{name}-{key}"
 
@@ -58,6 +87,9 @@ def open_store(
     features: bool = True,
     schema: Schema | None = None,
     fingerprint: str | None = None,
+    *,
+    feature_dtype: str = "float32",
+    memory: float = math.inf,
 ) -> Store:
     """The store of ``source`` as its files now are. A changed file gives a new store beside the old.
 
@@ -67,7 +99,14 @@ def open_store(
     if isinstance(source, Path):
         return Store(source, store_dir)
     source.download()
-    locate = partial(store_path, source.name, store_dir=store_dir, symmetrize=symmetrize, features=features)
+    locate = partial(
+        store_path,
+        source.name,
+        store_dir=store_dir,
+        symmetrize=symmetrize,
+        features=features,
+        feature_dtype=feature_dtype,
+    )
     path = locate(source.signature())
     if schema is not None and isinstance(source, TableSource):
         for earlier in filter(Path.exists, map(locate, source.earlier_signatures())):
@@ -81,12 +120,12 @@ def open_store(
         with writing(path, STORE_REMEDY), one_builder(path):
             if not path.exists():
                 log.info("Converting %s to %s", source.name, path)
-                with temporary_beside(path) as scratch:
-                    scratch.mkdir()
-                    graph = source.read(scratch)
-                if not features:
-                    graph.features, graph.offsets = graph.features[:, :0], None
-                write_store(path, source.name, graph, symmetrize)
+                with temporary_beside(path) as folder:
+                    folder.mkdir()
+                    graph = source.read(scratch := Scratch(folder, max(memory, LEAST_MEMORY)))
+                    if not features:
+                        graph.drop_features()
+                    write_store(path, source.name, graph, symmetrize, feature_dtype, scratch)
     return Store(path)
 
 
@@ -102,12 +141,14 @@ def staged(store: Store, stage_dir: Path) -> Store:
     """A copy of ``store`` on a node's own disk. The first process of the node makes it, and later jobs reuse it."""
     path = stage_dir / f"{store.path.name}-{store.fingerprint[:12]}"
     if not path.exists():
-        with writing(path, "Set data.stage_dir to a writable folder with enough space."), one_builder(path):
+        remedy = "Set data.stage_dir to a writable folder with enough space."
+        with writing(path, remedy), one_builder(path):
             if not path.exists():
                 log.info("Copying the store to %s", path)
+                check_space(stage_dir, store.num_bytes, "The store's copy", remedy)
                 with atomic(path) as temporary:
                     temporary.mkdir()
-                    for file in store.path.iterdir():
+                    for file in sorted(store.path.iterdir(), key=lambda each: each.name == MANIFEST):  # as written
                         shutil.copyfile(file, temporary / file.name)
                     _verify_copy(temporary, store)
     return Store(path, store.store_dir)

@@ -5,11 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from magna_scale.data.convert import DIRECTIONS
-from magna_scale.data.schema import Schema
+from magna_scale.data.schema import NodeType, Schema
 from magna_scale.data.store import Store
-from magna_scale.errors import InputError
-from magna_scale.tasks.multiclass import Multiclass
+from magna_scale.data.topology import DIRECTIONS
+from magna_scale.errors import InputError, listing
+from magna_scale.tasks.regression import target_scaling
+from magna_scale.tasks.scores import TASKS
+from magna_scale.tasks.task import Task
 
 # The data keys that are part of an encoding.
 CHOICES = (
@@ -47,10 +49,20 @@ class Encoding:
     num_features: int | None = None
     num_classes: int | None = None
     num_relations: int | None = None
+    task_name: str = "multiclass"
+    target_scaling: tuple[tuple[float, ...], ...] | None = None  # the means and deviations of numeric targets
+    edge_dim: int | None = None
+    edge_scaling: tuple[tuple[float, ...], ...] | None = None
+    sparse_widths: tuple[int, ...] = ()  # of the blocks of sparse features, which ``num_features`` counts too
+    sparse_scaling: tuple[float, ...] = ()  # what ``standardize`` divides each block by
+    sparse_columns: tuple[int, ...] | None = None  # those that the network takes, if some were empty in training
+    node_types: tuple[NodeType, ...] = ()
+    relations: tuple[str, ...] = ()  # with node types
 
     @property
-    def task(self) -> Multiclass:
-        return Multiclass(range(self.num_classes or 0) if self.schema is None else self.schema["classes"])
+    def task(self) -> Task:
+        classes = range(self.num_classes or 0) if self.schema is None else self.schema["classes"]
+        return TASKS[self.task_name](classes, *self.target_scaling or ())
 
     def as_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -63,6 +75,15 @@ class Encoding:
                 f"of {store.title} are of one kind here. Set it to false."
             )
         own = self._of(store)
+        if self.fingerprint is not None and self.task_name != store.task:
+            raise InputError(
+                f"The checkpoint was trained for data.task {self.task_name}, and {store.title} was stored for "
+                f"{store.task}. Give the graph the same task."
+            )
+        if self.fitted:  # other edge features than the training graph's count as none
+            edge_dim = own.edge_dim if own.edge_dim == self.edge_dim else None
+            scalings = self.target_scaling or own.target_scaling, self.edge_scaling
+            own = replace(own, target_scaling=scalings[0], edge_dim=edge_dim, edge_scaling=scalings[1])
         if (self.fingerprint, self.schema) == (store.fingerprint, store.schema):
             return replace(own, scaling=self.scaling)
         self._check(store, own)
@@ -74,12 +95,14 @@ class Encoding:
         """[2, F] float32: what to subtract from ``store``'s features, and what to divide them by."""
         if self.scaling is None and not store.feature_offset.any():
             return None
-        mean, std = self.scaling or (0, np.ones(store.num_features))
+        mean, std = self.scaling or (0, np.ones(store.num_dense))
         return np.array([np.subtract(mean, store.feature_offset * self.has_offsets), std], np.float32)
 
     def finds_scaled(self, store: Store, beyond_doubt: bool = True) -> bool:
         """Whether ``store``'s features are nearer to mean 0 and deviation 1 as they are than after this scaling."""
-        if self.scaling is None or self.fingerprint == store.fingerprint or len(self.scaling[0]) != store.num_features:
+        if self.scaling is None or self.fingerprint == store.fingerprint or len(self.scaling[0]) != store.num_dense:
+            return False
+        if store.node_types:  # most of each column is the 0 of other types
             return False
         sample = store.features[:: -(-store.num_nodes // SAMPLE_ROWS)] + store.feature_offset
         centred = np.not_equal(self.scaling[0], 0) | (not self.keep_zeros)
@@ -93,8 +116,16 @@ class Encoding:
         statistics = store.feature_mean + store.feature_offset, store.feature_std
         if self.standardize and self.keep_zeros and not self.fitted:
             statistics = _keeping_zeros(store, *statistics)
+        numeric, edges = store.task == "regression", tuple(tuple(each.tolist()) for each in store.edge_statistics)
         return replace(
             self,
+            **({} if self.sparse_widths else _sparse_fields(store)),
+            node_types=tuple(store.node_types),
+            relations=tuple(store.relations),
+            task_name=store.task,
+            target_scaling=target_scaling(store.labels[store.splits["train"]]) if numeric else None,
+            edge_dim=len(edges[0]) if edges else None,
+            edge_scaling=edges if edges and self.standardize else None,
             label_input=self.label_input or not store.num_features,
             fitted=True,
             schema=store.schema,
@@ -110,10 +141,20 @@ class Encoding:
         if self.fitted and store.schema != self.schema:
             kind = "tables" if self.schema else "a graph without column and class names"
             raise InputError(f"The checkpoint was trained on {kind}; set data.dataset to data of the same kind.")
-        if (width := len(self.scaling[0]) if self.scaling else self.num_features) not in (None, store.num_features):
+        if self.node_types and (self.node_types, self.relations) != (own.node_types, own.relations):
+            raise InputError(
+                f"The checkpoint knows the node types {listing(each['name'] for each in self.node_types)}, with the "
+                f"relations {listing(self.relations)}. Use data with those, and with the same features for each type."
+            )
+        width = len(self.scaling[0]) + sum(own.sparse_widths) if self.scaling else self.num_features
+        if width not in (None, store.num_features):
             raise InputError(
                 f"The checkpoint {'scales' if self.scaling else 'takes'} {width} features, and {store.title} has "
                 f"{store.num_features}. Use data with the features that it was trained on."
+            )
+        if own.sparse_widths != tuple(store.sparse.widths if store.sparse else ()):
+            raise InputError(
+                f"The checkpoint takes sparse features, and {store.title} lacks them. Store it as in training."
             )
         if self.fitted and not (store.num_features or len(store.splits["train"])):
             raise InputError(
@@ -124,6 +165,11 @@ class Encoding:
             raise InputError(
                 f"The checkpoint knows {self.num_classes} classes, and {store.title} has {store.num_classes}. "
                 "Use data with the classes that it was trained on."
+            )
+        if store.task != "multiclass" and self.num_classes not in (None, store.num_classes):
+            raise InputError(
+                f"The checkpoint has {self.num_classes} targets a node, and {store.title} has {store.num_classes}. "
+                "Use data with the targets that it was trained on."
             )
         untyped = store.edge_type is None and own.num_relations != self.num_relations
         if self.num_relations is not None and (untyped or (own.num_relations or 0) > self.num_relations):
@@ -138,15 +184,27 @@ class Encoding:
             )
 
 
+def _sparse_fields(store: Store) -> dict[str, Any]:
+    if store.sparse is None:
+        return {}
+    used = store.sparse.used_columns()
+    return {
+        "sparse_widths": tuple(store.sparse.widths),
+        "sparse_scaling": tuple(store.sparse_scale.tolist()),
+        "sparse_columns": tuple(used.tolist() or [0]) if len(used) < sum(store.sparse.widths) else None,
+    }
+
+
 def _keeping_zeros(store: Store, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Columns of 0 and 1, or mostly of 0, are only divided: by the root mean square of their other values."""
-    counts, ones, squares = np.zeros((3, store.num_features))
+    counts, ones, squares = np.zeros((3, store.num_dense))
     for start in range(0, store.num_nodes, SAMPLE_ROWS):
         rows = store.features[start : start + SAMPLE_ROWS]
         counts += np.count_nonzero(rows, axis=0)
         ones += np.count_nonzero(rows == 1, axis=0)
         squares += np.einsum("nf,nf->f", rows, rows, dtype=np.float64)
-    kept = ((ones == counts) | (2 * counts < store.num_nodes)) & (store.feature_offset == 0)
+    owners = np.diff(store.type_starts).repeat([each["num_dense"] for each in store.node_types] or store.num_dense)
+    kept = ((ones == counts) | (2 * counts < owners)) & (store.feature_offset == 0)
     size = np.sqrt(np.where(counts, squares, 1) / counts.clip(min=1)).astype(np.float32)
     return np.where(kept, 0, mean), np.where(kept, size, std)
 

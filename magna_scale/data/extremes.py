@@ -5,6 +5,7 @@ import numpy as np
 from magna_scale.data.convert import ROWS_PER_BLOCK
 from magna_scale.data.graph import Graph
 from magna_scale.errors import InputError
+from magna_scale.ops.sparse import as_matrix
 
 LARGEST_INPUT = 6e4  # about all that float16 holds
 
@@ -18,9 +19,12 @@ def not_finite(graph: Graph) -> InputError:
 def extreme_feature(graph: Graph) -> str | None:
     """A message about the largest of the network's inputs, if it is large enough to overflow."""
     store, largest, place = graph.store, LARGEST_INPUT, None
-    for start in range(0, store.num_nodes if store.num_features else 0, ROWS_PER_BLOCK):
+    for start in range(0, store.num_nodes if store.num_dense else 0, ROWS_PER_BLOCK):
         nodes = np.arange(start, min(start + ROWS_PER_BLOCK, store.num_nodes))
-        sizes = np.abs(graph.features(nodes).numpy()[:, : store.num_features])
+        x = graph.features(nodes)
+        sizes = np.abs(
+            as_matrix(x)[:, : store.num_dense].toarray() if store.sparse else x.numpy()[:, : store.num_dense]
+        )
         row, column = np.unravel_index(sizes.argmax(), sizes.shape)
         if sizes[row, column] > largest:
             largest, place = sizes[row, column], (start + row, column)
@@ -29,7 +33,10 @@ def extreme_feature(graph: Graph) -> str | None:
     features = store.schema["features"] if store.schema else []
     names = [feature["name"] for feature in features for _ in range(feature["width"])]
     name = f"column {names[place[1]]!r}" if names else f"feature {place[1]}"
-    value, node = store.features[place] + store.feature_offset[place[1]], store.ids()[[place[0]]].tolist()[0]
+    value, node = (
+        store.features[place] + store.feature_offset[place[1]],
+        store.ids(slice(place[0], place[0] + 1)).item(),
+    )
     remedy = "Correct that value" + ("" if graph.encoding.standardize else ", or set data.standardize to true")
     return (
         f"The network gives NaN or infinity, most likely because {name} of {store.title} holds {value:.3g} for node "

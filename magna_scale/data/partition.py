@@ -1,5 +1,6 @@
-"""METIS partitions, cached beside the stores under the graph's fingerprint."""
+"""Partitions, cached beside the stores under the graph's fingerprint."""
 
+import heapq
 import logging
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +12,8 @@ from magna_scale.data.datasets import STORE_REMEDY
 from magna_scale.data.store import Store
 from magna_scale.errors import InputError
 from magna_scale.files import atomic, one_builder, writing
+from magna_scale.native.jit import kernel
+from magna_scale.native.memory import usable_bytes
 
 log = logging.getLogger(__name__)
 
@@ -19,34 +22,70 @@ DIRECT_EDGES = 10_000_000
 COMMUNITIES_A_PART = 8
 
 
-def partition_path(store: Store, num_parts: int) -> Path:
-    return store.store_dir / "partitions" / f"{store.fingerprint}-metis-{num_parts}.v{FORMAT_VERSION}.npy"
+def partition_path(store: Store, num_parts: int, partitioner: str = "metis") -> Path:
+    return store.store_dir / "partitions" / f"{store.fingerprint}-{partitioner}-{num_parts}.v{FORMAT_VERSION}.npy"
 
 
-def metis_parts(store: Store, num_parts: int) -> np.ndarray:
-    """The part of each node, [N] int32."""
-    path = partition_path(store, num_parts)
+def cached_parts(store: Store, num_parts: int, partitioner: str = "metis") -> np.ndarray:
+    """The part of each node, [N] int32, mapped."""
+    path = partition_path(store, num_parts, partitioner)
     if not path.exists():
-        if find_spec("pymetis") is None:
-            raise InputError(
-                "METIS parts need pymetis, which is not installed; it has no wheel for Linux on Arm. Build it with "
-                "`pip install pymetis`, run `magna-scale prepare` with this data.store_dir on a machine that has it, "
-                "or use NeighborSampler or data.sampler.partitioner random."
-            )
+        if partitioner == "metis":
+            _check_metis_can_run(store)
         with writing(path, STORE_REMEDY), one_builder(path):
             if not path.exists():
-                log.info("Partitioning %s into %d parts with METIS", store.title, num_parts)
-                parts = _partition(store, num_parts)
+                method, cut = ("METIS", _partition) if partitioner == "metis" else ("label propagation", _streamed)
+                log.info("Partitioning %s into %d parts with %s", store.title, num_parts, method)
+                parts = cut(store, num_parts)
                 with atomic(path) as temporary, temporary.open("wb") as file:
                     np.save(file, parts)
     try:
-        parts = np.load(path)
+        parts = np.asarray(np.load(path, mmap_mode="r"))
         if parts.shape != (store.num_nodes,) or parts.dtype != np.int32:
             raise ValueError("it is not one part for each node")
         if parts.min() < 0 or parts.max() >= num_parts:
             raise ValueError("a part is out of range")
     except (ValueError, EOFError) as error:
         raise InputError(f"{path} is damaged ({error}). Delete it, and it is computed again.") from error
+    return parts
+
+
+def _check_metis_can_run(store: Store) -> None:
+    if find_spec("pymetis") is None:
+        raise InputError(
+            "METIS parts need pymetis, which is not installed; it has no wheel for Linux on Arm. Build it with "
+            "`pip install pymetis`, run `magna-scale prepare` with this data.store_dir on a machine that has it, "
+            "or set data.sampler.partitioner to streaming."
+        )
+    # Merging the edges between communities takes this much, before METIS starts.
+    if (needed := (12 if len(store.col) < 2**31 else 16) * len(store.col)) > usable_bytes():
+        raise InputError(
+            f"METIS would need over {needed / 1e9:.3g} GB for {store.title}, more than the machine or job has. "
+            "Set data.sampler.partitioner to streaming."
+        )
+
+
+def _streamed(store: Store, num_parts: int) -> np.ndarray:
+    """Communities of up to a part's size are dealt to the parts, and then single nodes move.
+
+    It only ever reads the edges in their order, and keeps a few numbers for each node.
+    """
+    mean = store.num_nodes / num_parts
+    groups = communities(store, int(mean))
+    sizes = np.bincount(groups)
+    parts = _deal(sizes, np.argsort(-sizes, kind="stable"), num_parts)[groups]
+    del groups, sizes
+    return improved(store, parts, max(int(0.9 * mean), 1), int(1.1 * mean), passes=4, voters=1024)
+
+
+@kernel()
+def _deal(sizes: np.ndarray, order: np.ndarray, num_parts: int) -> np.ndarray:
+    """The part of each group. In ``order``, each joins the part that is smallest so far."""
+    parts, loads = np.empty(len(sizes), np.int32), [(0, part) for part in range(num_parts)]
+    for group in order:
+        load, part = loads[0]
+        parts[group] = part
+        heapq.heapreplace(loads, (load + sizes[group], part))
     return parts
 
 

@@ -1,23 +1,36 @@
-"""What a reader offers, and the checks that every graph passes before it is stored."""
+"""What a reader offers: a graph whose large arrays may come a block of rows at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from magna_scale.data.schema import Schema
+from magna_scale.data.schema import NodeType, Schema
+from magna_scale.data.scratch import Scratch
 from magna_scale.errors import InputError
+from magna_scale.progress import progress_bar
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 SPLITS = ("train", "valid", "test")
 
 
+class Blocks(NamedTuple):
+    """An array that is never whole in memory. It is read once."""
+
+    shape: tuple[int, ...]
+    rows: Iterable[np.ndarray]
+
+
 @dataclass
 class RawGraph:
-    features: np.ndarray  # [N, F] float32
-    labels: np.ndarray  # [N] integers
-    edges: np.ndarray  # [E, 2] integers: source, target
+    features: np.ndarray | Blocks  # [N, F] floats
+    labels: np.ndarray | Blocks  # [N] integers, −1 for none; or by ``task`` [N, classes] floats, NaN for none
+    edges: np.ndarray | Blocks  # [E, 2] integers: source, target
     splits: dict[str, np.ndarray]  # the nodes of each of SPLITS
     num_classes: int
     directed: bool
@@ -25,12 +38,29 @@ class RawGraph:
     stand_in: bool = False  # generated in the place of a real dataset
     edge_types: np.ndarray | None = None  # [E] integers below num_edge_types
     num_edge_types: int = 0
-    own: bool = False  # a user's graph, in which a label may be −1 and a split may be empty
-    ids: np.ndarray | None = None  # [N] int64, or str objects
+    own: bool = False  # a user's graph, in which a split may be empty
+    ids: dict[str, np.ndarray] = field(default_factory=dict)  # the store's arrays of the user's ids
     schema: Schema | None = None
     notes: list[str] = field(default_factory=list)  # what the reader understood, for the user
     offsets: np.ndarray | None = None  # [F] float32, which have been subtracted from the features
     reader_version: int = 1
+    task: str = "multiclass"
+    edge_attr: np.ndarray | None = None  # [E, D] floats
+    sparse: "list[csr_array]" = field(default_factory=list)  # blocks of further features, after the dense ones
+    node_type: np.ndarray | None = None  # [N] rising places in node_types
+    node_types: list[NodeType] = field(default_factory=list)
+    relations: list[str] = field(default_factory=list)  # with node types, the name of each edge type
+    later: np.ndarray | None = None  # the nodes that came after the training period, labelled or not
+    feature_file: str | None = None  # the name of one that has replaced a named dataset's features
+
+    def drop_features(self) -> None:
+        self.features, self.offsets = np.empty((self.features.shape[0], 0), np.float32), None
+        self.sparse = []
+        self.node_types = [NodeType(name=each["name"], num_dense=0, sparse_widths=[]) for each in self.node_types]
+
+    def refusal(self, part: str, problem: str) -> InputError:
+        remedy = "it" if self.own else "the file, or fetch it again"
+        return InputError(f"{self.origin[part]}: {problem}. Correct {remedy}.")
 
 
 class Source(Protocol):
@@ -44,8 +74,8 @@ class Source(Protocol):
     def signature(self) -> list[object]:
         """Plain values that change whenever the graph may have, found without reading it."""
 
-    def read(self, scratch: Path) -> RawGraph:
-        """``scratch`` is an empty folder beside the store, which is removed afterwards."""
+    def read(self, scratch: Scratch) -> RawGraph:
+        """``scratch`` has an empty folder beside the store, which stays until the store is written."""
 
 
 def file_signature(files: list[Path]) -> list[object]:
@@ -53,40 +83,35 @@ def file_signature(files: list[Path]) -> list[object]:
 
 
 def split_warnings(labels: np.ndarray, train: np.ndarray, classes: Sequence[object]) -> list[str]:
-    if len(taught := np.unique(labels[train])) != 1:
+    if labels.ndim > 1 or len(taught := np.unique(labels[train])) != 1:
         return []
     return [f"Warning: the training split holds only one class, {classes[taught[0]]!r}; put nodes of each class in it"]
 
 
-def check_graph(graph: RawGraph) -> None:
-    """Refuse a graph that contradicts itself, naming the file and an example."""
+def check_range(graph: RawGraph, part: str, noun: str, values: np.ndarray, limit: int, first_row: int = 0) -> None:
+    if values.size and (values.min() < 0 or values.max() >= limit):
+        at = np.unravel_index(((values < 0) | (values >= limit)).argmax(), values.shape)
+        raise graph.refusal(part, f"row {first_row + at[0] + 1} names {noun} {values[at]}, outside 0 to {limit - 1}")
 
-    def refuse(part: str, problem: str) -> InputError:
-        return InputError(
-            f"{graph.origin[part]}: {problem}. Correct {'it' if graph.own else 'the file, or fetch it again'}."
-        )
 
-    def check_range(part: str, noun: str, values: np.ndarray, limit: int) -> None:
-        if values.size and (values.min() < 0 or values.max() >= limit):
-            at = np.unravel_index(((values < 0) | (values >= limit)).argmax(), values.shape)
-            raise refuse(part, f"row {at[0] + 1} names {noun} {values[at]}, outside 0 to {limit - 1}")
+def numbered_blocks(array: np.ndarray | Blocks, scratch: Scratch, title: str) -> Iterator[tuple[int, np.ndarray]]:
+    """Each block after the number of its first row, under a progress bar."""
+    first = 0
+    with progress_bar(title, array.shape[0], " rows") as bar:
+        for block in one_ahead(array.rows) if isinstance(array, Blocks) else scratch.split(array):
+            yield first, block
+            first += len(block)
+            bar.update(len(block))
 
-    num_nodes = len(graph.features)
-    broken = ~np.isfinite(graph.features.sum(axis=1, dtype=np.float64))
-    if broken.any():
-        row = broken.argmax()
-        column = np.isfinite(graph.features[row]).argmin()
-        value = "NaN" if np.isnan(graph.features[row, column]) else "infinite"
-        raise refuse("features", f"the feature in row {row + 1}, column {column + 1} is {value}")
-    check_range("edges", "node", graph.edges, num_nodes)
-    labels = graph.labels.clip(min=0) if graph.own else graph.labels
-    check_range("labels", "class", labels, max(graph.num_classes, 1))
-    memberships = np.zeros(num_nodes, np.int64)
-    for split in SPLITS:
-        nodes = graph.splits[split]
-        if not (len(nodes) or graph.own):
-            raise refuse(split, f"the {split} split is empty")
-        check_range(split, "node", nodes, num_nodes)
-        memberships += np.bincount(nodes, minlength=num_nodes)
-        if memberships.max() > 1:
-            raise refuse(split, f"node {memberships.argmax()} is listed twice, here or in an earlier split")
+
+def one_ahead(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """The same blocks, each made in a thread while the caller uses the one before.
+
+    The first, which may take long, is made in the caller's thread, where Ctrl-C reaches it.
+    """
+    block = next(remaining := iter(blocks), None)
+    with ThreadPoolExecutor(1, "magna-scale-reader") as pool:
+        while block is not None:
+            upcoming = pool.submit(next, remaining, None)
+            yield block
+            block = upcoming.result()

@@ -1,30 +1,40 @@
 """The graph store: a folder of memory-mapped ``.npy`` arrays and a manifest. See docs/formats.md."""
 
-import hashlib
 import json
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from magna_scale.data.convert import DIRECTIONS, to_arrays
-from magna_scale.data.schema import Schema
-from magna_scale.data.source import SPLITS, RawGraph, check_graph
+from magna_scale.data import paging
+from magna_scale.data.array_writer import ArrayWriter, FileWriter
+from magna_scale.data.convert import convert, disk_bytes
+from magna_scale.data.fingerprints import STATISTICS, checksum_of, fingerprint_of, layout_of
+from magna_scale.data.schema import NodeType, Schema
+from magna_scale.data.scratch import Scratch
+from magna_scale.data.source import SPLITS, RawGraph
+from magna_scale.data.sparse_features import SparseFeatures, arrays_of
+from magna_scale.data.topology import DIRECTIONS
 from magna_scale.errors import InputError
-from magna_scale.files import atomic
+from magna_scale.files import atomic, check_space
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 5
 MANIFEST = "manifest.json"
-# The statistics follow from the other arrays, but their last bit may depend on the machine. Ids change no weight.
-NOT_FINGERPRINTED = ("feature_mean", "feature_std", "ids", "id_text", "id_starts")
+NODE_ARRAYS = "features", "labels", "node_type"
+EDGE_ARRAYS = "direction", "edge_type", "edge_attr"
+ALWAYS_CHECKED = 2**30  # edges. Reading more would hold up every command, so they are trusted until a file changes
 
 
 class Store:
     """An open store. Its arrays are mapped, so all processes of a machine share one copy."""
 
+    _mapped = _requests = False
+
     def __init__(self, path: Path, store_dir: Path | None = None) -> None:
         self.path, self.store_dir = path, store_dir or path.parent  # they differ for a staged copy
+        self._mapped = True
         try:
             manifest = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
             version = manifest["format_version"]
@@ -43,7 +53,7 @@ class Store:
     @classmethod
     def in_memory(cls, name: str, graph: RawGraph, symmetrize: bool) -> Self:
         """A store that is in no file, and has no fingerprint."""
-        return cls._of_arrays(*_converted(name, graph, symmetrize))
+        return cls._of_arrays(*_converted(name, graph, symmetrize, "float32", Scratch(), ArrayWriter()))
 
     @classmethod
     def _of_arrays(cls, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
@@ -52,41 +62,99 @@ class Store:
         return store
 
     def _assign(self, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        self._manifest, self._arrays = manifest, arrays
+        self.manifest, self._arrays = manifest, arrays
         self.name: str = manifest["name"]
         self.fingerprint: str = manifest["fingerprint"]
         self.stand_in: bool = manifest["stand_in"]
         self.symmetric: bool = manifest["symmetric"]
         self.num_classes: int = manifest["num_classes"]
         self.num_edge_types: int = manifest.get("num_edge_types", 0)
+        self.task: str = manifest.get("task", "multiclass")
         self.schema: Schema | None = manifest.get("schema")
         self.notes: list[str] = manifest.get("notes", [])
         self.reader_version: int = manifest.get("reader_version", 1)
         self.rowptr, self.col = arrays["rowptr"], arrays["col"]
         self.direction, self.edge_type = arrays.get("direction"), arrays.get("edge_type")
+        self.edge_attr = arrays.get("edge_attr")
+        self.edge_statistics = [arrays[name] for name in ("edge_mean", "edge_std") if name in arrays]
         self.features, self.labels = arrays["features"], arrays["labels"]
         self.feature_mean, self.feature_std = arrays["feature_mean"], arrays["feature_std"]
         self.feature_offset = arrays.get("feature_offset", np.zeros_like(self.feature_mean)).astype(np.float64)
         self.splits = {split: arrays[split] for split in SPLITS}
-        self.num_nodes, self.num_features = self.features.shape
+        self.num_nodes, self.num_dense = self.features.shape
+        widths, self.sparse_scale = manifest.get("sparse_widths", []), arrays.get("sparse_scale", np.empty(0))
+        self.sparse = (
+            SparseFeatures(arrays["sparse_rowptr"], arrays["sparse_col"], arrays["sparse_value"], widths)
+            if widths
+            else None
+        )
+        self.num_features = self.num_dense + sum(widths)
+        self.node_types: list[NodeType] = manifest.get("node_types", [])
+        self.relations: list[str] = manifest.get("relations", [])
+        self.node_type, self.later = arrays.get("node_type"), arrays.get("later")
+        self.feature_file: str | None = manifest.get("feature_file")
 
     def part(self, nodes: np.ndarray, rowptr: np.ndarray, col: np.ndarray, edges: np.ndarray) -> Self:
         """A copy in memory of ``nodes`` and of the edges at the positions ``edges``, numbered by place in ``nodes``."""
-        arrays = {name: array for name, array in self._arrays.items() if name.startswith("feature_")}
-        arrays |= {name: self._arrays[name][edges] for name in ("direction", "edge_type") if name in self._arrays}
+        arrays = self.constants() | self.node_arrays(nodes) | self.edge_arrays(edges) | {"rowptr": rowptr, "col": col}
         arrays |= {split: self.in_split(split, nodes).nonzero()[0] for split in SPLITS}
-        arrays |= {"rowptr": rowptr, "col": col, "features": self.features[nodes], "labels": self.labels[nodes]}
-        return self._of_arrays({**self._manifest, "symmetric": False}, arrays)
+        return self._of_arrays({**self.manifest, "symmetric": False}, arrays)
+
+    def constants(self) -> dict[str, np.ndarray]:
+        """The arrays that any part of the graph shares with the whole."""
+        return {name: self._arrays[name] for name in (*STATISTICS, "feature_offset") if name in self._arrays}
+
+    def node_arrays(self, nodes: np.ndarray) -> dict[str, np.ndarray]:
+        arrays = {name: self._arrays[name][nodes] for name in NODE_ARRAYS if name in self._arrays}
+        return arrays if self.sparse is None else arrays | arrays_of(self.sparse.rows(nodes))
+
+    def edge_arrays(self, edges: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: self._arrays[name][edges] for name in EDGE_ARRAYS if name in self._arrays}
+
+    @property
+    def row_bytes(self) -> float:
+        """What a node's features take on average."""
+        return (self.features.nbytes + (0 if self.sparse is None else 8 * len(self.sparse.col))) / self.num_nodes
+
+    @cached_property
+    def type_starts(self) -> list[int]:
+        """The first node of each type, and then the number of nodes. A graph without types counts as having one."""
+        if self.node_type is None:
+            return [0, self.num_nodes]
+        return [*self.node_type.searchsorted(np.arange(len(self.node_types), dtype=np.uint8)).tolist(), self.num_nodes]
+
+    def type_names(self, nodes: np.ndarray) -> np.ndarray | None:
+        names = np.array([each["name"] for each in self.node_types], object)
+        return None if self.node_type is None else names[self.node_type[nodes]]
 
     @property
     def num_bytes(self) -> int:
         return sum(array.nbytes for array in self._arrays.values())
 
+    @property
+    def scattered(self) -> Self:
+        """The store for reads all over the graph, each after a ``request``. Passes in order take the store itself."""
+        return self._twin or self
+
+    def request(self, array: np.ndarray, firsts: np.ndarray, counts: np.ndarray | int = 1) -> None:
+        """Announce a read of rows of one of the arrays. That matters only where they may have to come from disk."""
+        if self._requests:
+            paging.request(array, firsts, counts)
+
+    @cached_property
+    def _twin(self) -> Self | None:
+        if self._requests or not self._mapped or not paging.exceeds_cache(self.num_bytes):
+            return None
+        layouts, twin = self.manifest["arrays"], type(self).__new__(type(self))
+        twin._assign(self.manifest, {name: self._map(name, layouts[name], random=True) for name in layouts})
+        twin.path, twin.store_dir, twin._requests = self.path, self.store_dir, True
+        return twin
+
     def verify(self) -> None:
         """Read every byte, and refuse a store that differs from what was written."""
-        if _fingerprint(self._arrays, self.num_classes) != self.fingerprint:
+        if fingerprint_of(self._arrays, self.num_classes) != self.fingerprint:
             raise self._damaged("its arrays do not have the fingerprint that they were written with")
-        if self._manifest.get("checksum") not in (None, _checksum(self._arrays, self.schema)):
+        if self.manifest.get("checksum") not in (None, checksum_of(self._arrays, self.schema)):
             raise self._damaged("its ids, names or statistics have changed since they were written")
 
     def in_split(self, split: str, nodes: np.ndarray) -> np.ndarray:
@@ -105,44 +173,60 @@ class Store:
     def classes(self) -> list[str] | list[int]:
         return list(range(self.num_classes)) if self.schema is None else self.schema["classes"]
 
-    def ids(self) -> np.ndarray:
-        """The user's id of each node, as int64 or as str objects; without any, the nodes' numbers."""
+    def ids(self, span: slice = slice(None)) -> np.ndarray:
+        """The user's id of each node in ``span``, as int64 or as str objects; without any, the nodes' numbers."""
+        first, end, _ = span.indices(self.num_nodes)
         if "id_text" not in self._arrays:
-            return self._arrays.get("ids", np.arange(self.num_nodes))
-        text, bounds = self._arrays["id_text"].tobytes(), pairwise(self._arrays["id_starts"].tolist())
-        return np.array([text[start:stop].decode() for start, stop in bounds], object)
+            return self._arrays["ids"][span].copy() if "ids" in self._arrays else np.arange(first, end)
+        starts = self._arrays["id_starts"][first : end + 1]
+        text, bounds = self._arrays["id_text"][starts[0] : starts[-1]].tobytes(), (starts - starts[0]).tolist()
+        return np.array([text[start:stop].decode() for start, stop in pairwise(bounds)], object)
 
     def summary(self) -> str:
         splits = ", ".join(f"{len(nodes):,} {split}" for split, nodes in self.splits.items())
+        edge_features = "" if self.edge_attr is None else f"{self.edge_attr.shape[1]} edge features, "
+        outputs = {"multilabel": "labels", "regression": "numeric target" + "s" * (self.num_classes > 1)}.get(
+            self.task, "classes"
+        )
+        types = f" of {len(self.node_types)} types" * bool(self.node_types)
         return (
-            f"{self.title}: {self.num_nodes:,} nodes ({splits}), {len(self.col):,} directed edges, "
-            f"{self.num_features:,} features, {self.num_classes} classes"
+            f"{self.title}: {self.num_nodes:,} nodes{types} ({splits}), {len(self.col):,} directed edges, "
+            f"{self.num_features:,} features, {edge_features}{self.num_classes} {outputs}"
         )
 
     def _damaged(self, cause: str) -> InputError:
         return InputError(f"The store {self.path} is damaged ({cause}). Delete that folder, and it is built again.")
 
-    def _map(self, name: str, layout: dict[str, object]) -> np.ndarray:
-        # Torch and numba want writable arrays. Copy-on-write gives them that, and nothing writes.
+    def _map(self, name: str, layout: dict[str, object], random: bool = False) -> np.ndarray:
+        """Read-only, since even a copy-on-write mapping counts as the process's own memory."""
         try:
-            array = np.load(self.path / f"{name}.npy", mmap_mode="r" if name == "features" else "c")
+            array = np.load(self.path / f"{name}.npy", mmap_mode="r")
         except (ValueError, EOFError) as error:
             raise ValueError(f"{name}.npy is truncated") from error
-        if _layout(array) != layout:
+        if layout_of(array) != layout:
             raise ValueError(f"{name}.npy is not the array that the manifest lists")
+        if random:
+            paging.advise_random(array)
         return np.asarray(array)
 
     def _check_indices(self) -> None:
         """Kernels trust these arrays, so even a damaged store must not lead them out of bounds."""
-        rowptr = self.rowptr
-        ends = len(rowptr) == self.num_nodes + 1 and rowptr[0] == 0 and rowptr[-1] == len(self.col)
-        if not ends or (rowptr[1:] < rowptr[:-1]).any():
-            raise ValueError("rowptr.npy does not fit the edges")
+        written = (self.path / MANIFEST).stat().st_mtime_ns
+        if len(self.col) > ALWAYS_CHECKED and all(f.stat().st_mtime_ns <= written for f in self.path.glob("*.npy")):
+            return
+        _check_rowptr("rowptr", self.rowptr, self.num_nodes, len(self.col))
         limits = [(name, nodes, self.num_nodes) for name, nodes in [("col", self.col), *self.splits.items()]]
+        if self.edge_attr is not None and len(self.edge_attr) != len(self.col):
+            raise ValueError("edge_attr.npy does not fit the edges")
         if self.direction is not None:
             limits.append(("direction", self.direction, len(DIRECTIONS)))
         if self.edge_type is not None:
             limits.append(("edge_type", self.edge_type, self.num_edge_types))
+        if self.node_type is not None:
+            limits.append(("node_type", self.node_type, len(self.node_types)))
+        if self.sparse is not None:
+            _check_rowptr("sparse_rowptr", self.sparse.rowptr, self.num_nodes, len(self.sparse.col))
+            limits.append(("sparse_col", self.sparse.col, sum(self.sparse.widths)))
         for name, indices, limit in limits:
             if indices.view(f"u{indices.itemsize}").max(initial=0) >= limit:
                 raise ValueError(f"{name}.npy holds an index out of range")
@@ -151,11 +235,27 @@ class Store:
                 raise ValueError(f"{name}.npy is not in rising order")
 
 
-def _converted(name: str, graph: RawGraph, symmetrize: bool) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    check_graph(graph)
-    arrays = to_arrays(graph, symmetrize)
+def _check_rowptr(name: str, rowptr: np.ndarray, rows: int, entries: int) -> None:
+    if len(rowptr) != rows + 1 or rowptr[0] != 0 or rowptr[-1] != entries or (rowptr[1:] < rowptr[:-1]).any():
+        raise ValueError(f"{name}.npy does not fit the {'edges' if name == 'rowptr' else 'features'}")
+
+
+def _converted(
+    name: str, graph: RawGraph, symmetrize: bool, feature_dtype: str, scratch: Scratch, out: ArrayWriter
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    arrays = convert(graph, symmetrize, feature_dtype, scratch, out)
+    plain = feature_dtype == "float32" and graph.task == "multiclass" and graph.edge_attr is None
+    newest = {
+        "sparse_widths": [block.shape[1] for block in graph.sparse],
+        "node_types": graph.node_types,
+        "relations": graph.relations,
+        "feature_file": graph.feature_file,
+    }
+    newest = {key: value for key, value in newest.items() if value}
+    older = 3 if plain else 4  # so that earlier releases open what they can
     manifest = {
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION if newest else older,
+        "task": graph.task,
         "name": name,
         "stand_in": graph.stand_in,
         "symmetric": symmetrize or not graph.directed,
@@ -164,39 +264,34 @@ def _converted(name: str, graph: RawGraph, symmetrize: bool) -> tuple[dict[str, 
         "schema": graph.schema,
         "notes": graph.notes,
         "reader_version": graph.reader_version,
-        "arrays": {name: _layout(array) for name, array in arrays.items()},
+        **newest,
     }
     return manifest, arrays
 
 
-def write_store(path: Path, name: str, graph: RawGraph, symmetrize: bool = True) -> None:
+def write_store(
+    path: Path,
+    name: str,
+    graph: RawGraph,
+    symmetrize: bool = True,
+    feature_dtype: str = "float32",
+    scratch: Scratch | None = None,
+) -> None:
     """Check and convert ``graph``. The folder appears whole or not at all."""
-    manifest, arrays = _converted(name, graph, symmetrize)
-    manifest["fingerprint"] = _fingerprint(arrays, graph.num_classes)
-    manifest["checksum"] = _checksum(arrays, graph.schema)
+    scratch = scratch or Scratch()
+    remedy = "Set data.store_dir to a writable folder with that much space"
+    remedy += ", or halve the features with data.feature_dtype float16." if feature_dtype == "float32" else "."
+    check_space(path.parent, disk_bytes(graph, symmetrize, feature_dtype, scratch), f"Converting {name}", remedy)
     with atomic(path) as temporary:
         temporary.mkdir()
-        for array_name, array in arrays.items():
-            np.save(temporary / f"{array_name}.npy", array, allow_pickle=False)
-        (temporary / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+        manifest, arrays = _converted(name, graph, symmetrize, feature_dtype, scratch, FileWriter(temporary))
+        write_manifest(temporary, manifest, arrays)
 
 
-def _layout(array: np.ndarray) -> dict[str, object]:
-    return {"dtype": array.dtype.str, "shape": list(array.shape)}
-
-
-def _fingerprint(arrays: dict[str, np.ndarray], num_classes: int) -> str:
-    return _digest(str(num_classes), {name: arrays[name] for name in arrays.keys() - NOT_FINGERPRINTED})
-
-
-def _checksum(arrays: dict[str, np.ndarray], schema: Schema | None) -> str:
-    """Of what the fingerprint leaves out."""
-    return _digest(json.dumps(schema), {name: arrays[name] for name in arrays.keys() & NOT_FINGERPRINTED})
-
-
-def _digest(prefix: str, arrays: dict[str, np.ndarray]) -> str:
-    digest = hashlib.sha256(prefix.encode())
-    for name in sorted(arrays):
-        digest.update(json.dumps([name, _layout(arrays[name])]).encode())
-        digest.update(arrays[name].data)
-    return digest.hexdigest()[:32]
+def write_manifest(folder: Path, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    manifest = facts | {
+        "arrays": {name: layout_of(array) for name, array in arrays.items()},
+        "fingerprint": fingerprint_of(arrays, facts["num_classes"]),
+        "checksum": checksum_of(arrays, facts.get("schema")),
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")

@@ -34,6 +34,15 @@ class Outputs(NamedTuple):
     values: Tensor  # [n, width], in at least float32
     embeddings: tuple[Tensor, Tensor] | None = None  # nodes, and the last block's output for each
 
+    def between(self, start: int, stop: int) -> "Outputs":
+        """A copy of what belongs to the nodes from ``start`` up to ``stop``. It must be on the CPU."""
+
+        def within(nodes: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+            places = ((start <= nodes) & (nodes < stop)).nonzero()[:, 0]
+            return nodes[places], rows[places]
+
+        return Outputs(*within(self.nodes, self.values), None if self.embeddings is None else within(*self.embeddings))
+
 
 def evaluate(
     network: nn.Module,
@@ -59,11 +68,11 @@ def evaluate(
     nodes, rows = exact_logits(network, graph, wanted, request.chunk_size, budget=request.budget, **options)
     embedded = None
     if embeddings and is_plain_magna(network):
-        kept = torch.from_numpy(np.isin(nodes, request.nodes))
+        kept = slice(None) if smoothing is None else torch.from_numpy(np.isin(nodes, request.nodes))
         embedded = torch.tensor(nodes)[kept], rows[:, network.out_channels :].float().cpu()[kept]
     rows = rows[:, :width]
     if smoothing is not None:
-        shares = ranks.gather((nodes, graph.task.probabilities(rows.cpu().float())))
+        shares = ranks.gather((nodes, graph.task.to_spread(rows.cpu().float())))
         del rows
         nodes, rows = _smoothed(smoothing, request, shares, device, getattr(network, "backend", "auto"))
     return Outputs(torch.tensor(nodes), at_least_float32(rows), embedded)
@@ -94,7 +103,7 @@ def _smoothed(
     device: torch.device,
     backend: str,
 ) -> tuple[np.ndarray, Tensor]:
-    """It needs all nodes at once, so rank 0 gets all wanted nodes' log-probabilities, and the others get none."""
+    """It needs all nodes at once, so rank 0 gets all wanted nodes' outputs, and the others get none."""
     graph = request.graph
     if not shares:
         return request.nodes[:0], torch.empty(0, graph.task.width)
@@ -104,4 +113,4 @@ def _smoothed(
         nodes = shares[-1][0]
         rows[row_of[nodes]] = shares.pop()[1]
     scores = method(graph, rows, device, backend)[row_of[request.nodes]]
-    return request.nodes, scores.clamp_(min=torch.finfo(scores.dtype).tiny).log_()
+    return request.nodes, graph.task.from_spread(scores)

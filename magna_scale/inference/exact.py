@@ -4,11 +4,12 @@ MAGNA goes block by block. Its dense parts treat each row alone, so they take on
 and ranks share out the chunks. Its diffusion treats each head alone, so it takes one head at a time, and
 ranks share out the heads. Chunks are the same for any number of ranks, and so is every sum's order.
 A large graph's rows are ordered by community, so that most of those that a hop reads are in cache.
+Where the edges and one head exceed the budget, ``streaming`` takes over.
 """
 
+import math
 from collections.abc import Callable, Iterator
-from itertools import pairwise
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 import torch
@@ -17,40 +18,32 @@ from torch import Tensor, nn
 
 from magna_scale.adjacency import Adjacency
 from magna_scale.data.graph import Graph
-from magna_scale.inference.budget import Budget, Sizes, allocator_for_rows
+from magna_scale.errors import InputError
+from magna_scale.inference.budget import Budget, Sizes, StreamPlan, allocator_for_rows, stream_plan
+from magna_scale.inference.edge_blocks import edge_scores
+from magna_scale.inference.rows import LazyRows, LazySchedule, RowShare
 from magna_scale.inference.scratch import RowAllocator
-from magna_scale.nn.conv import MAGNAConv
+from magna_scale.inference.streaming import Streaming
+from magna_scale.native.memory import machine_bytes
+from magna_scale.nn.conv import MAGNAConv, given
 from magna_scale.nn.model import MAGNA
+from magna_scale.runs.networks import edge_dim_of, is_ours, takes_edge_features
 
 NO_LIMIT = Budget()
 Observer = Callable[[MAGNAConv, Adjacency, Tensor], None]  # given a block's edges, and one head's weights [E] for them
-LazyRows = Callable[[Any], Tensor]  # computes the rows at a slice, or at a tensor of places
 
 
-class RowShare:
-    """The consecutive chunks of rows that one rank holds."""
+def choose_route(
+    network: MAGNA, graph: Graph, wanted: int, chunk_size: int, budget: Budget, world_size: int, embed: bool = False
+) -> RowAllocator | StreamPlan:
+    """Where the rows go if heads are diffused whole, or else how to stream.
 
-    def __init__(self, num_nodes: int, chunk_size: int, rank: int, world_size: int) -> None:
-        num_chunks = -(-num_nodes // chunk_size)
-        bounds = [min(num_chunks * r // world_size * chunk_size, num_nodes) for r in range(world_size + 1)]
-        self.rank, self.world_size, self.num_nodes = rank, world_size, num_nodes
-        self.sizes = [stop - start for start, stop in pairwise(bounds)]
-        self.first, self.size = bounds[rank], self.sizes[rank]
-        self.chunks = [slice(at, min(at + chunk_size, self.size)) for at in range(0, self.size, chunk_size)]
-
-    def holds(self, rows: np.ndarray) -> np.ndarray:
-        return (self.first <= rows) & (rows < self.first + self.size)
-
-
-def choose_allocator(
-    network: MAGNA, graph: Graph, wanted: int, chunk_size: int, budget: Budget, world_size: int
-) -> RowAllocator:
-    """Where the rows go. It is worked out for the largest share, so that all ranks come to the same answer."""
+    It is worked out for the largest share, so that all ranks come to the same answer.
+    """
     num_nodes = graph.store.num_nodes
     rows = max(RowShare(num_nodes, chunk_size, 0, world_size).sizes)
-    return allocator_for_rows(
-        network, Sizes(num_nodes, len(graph.store.col), rows, min(wanted, rows), chunk_size), budget
-    )
+    sizes = Sizes(num_nodes, len(graph.store.col), rows, min(wanted, rows), chunk_size, math.ceil(graph.row_floats))
+    return allocator_for_rows(network, sizes, budget) or stream_plan(network, sizes, budget, embed)
 
 
 @torch.no_grad()
@@ -64,7 +57,7 @@ def exact_logits(
     rank: int = 0,
     world_size: int = 1,
     poll: Callable[[], None] = lambda: None,
-    observe: Observer = lambda *_: None,
+    observe: Observer | None = None,
     embed: bool = False,
 ) -> tuple[np.ndarray, Tensor]:
     """This rank's share of the sorted ``nodes``, and their rows of one forward pass over the whole graph.
@@ -75,22 +68,41 @@ def exact_logits(
     With ``embed``, each row of MAGNA's goes on with the last block's output.
     """
     share, like = RowShare(graph.store.num_nodes, chunk_size, rank, world_size), next(network.parameters())
+    # PyG's layers also run without their edge features, and may have been trained so.
+    needed = is_plain_magna(network) or graph.encoding.edge_scaling is not None
+    if needed and (edge_dim := edge_dim_of(network)) not in (None, graph.edge_dim):
+        raise InputError(
+            f"The network takes {edge_dim} features for each edge; use a graph with those that it was trained on."
+        )
     if not is_plain_magna(network):
+        _check_one_pass_fits(network, graph)
         nodes = nodes[share.holds(nodes)]
         x = graph.features_on(like.device, np.arange(share.num_nodes)).to(like.dtype)
-        edge_index, types = graph.edges_for(like.device, lambda: _plain_edges(graph, like.device))
-        return nodes, network(x, edge_index, **types)[torch.from_numpy(nodes)]
+        edge_index, types = graph.edges_for(like.device, lambda: _plain_edges(network, graph, like.device))
+        return nodes, network(x if is_ours(network) else x.to_dense(), edge_index, **types)[torch.from_numpy(nodes)]
 
-    allocator = choose_allocator(network, graph, len(nodes), chunk_size, budget, world_size)
+    route = choose_route(network, graph, len(nodes), chunk_size, budget, world_size, embed)
+    if world_size > 1 and (route.scratch_bytes if isinstance(route, StreamPlan) else route.folder):
+        dist.barrier()  # every rank has seen the free space before any takes its share
+    if isinstance(route, StreamPlan):
+        convs = [type(each) for each in network.modules() if isinstance(each, MAGNAConv)]
+        if observe is not None or any(conv.propagate is not MAGNAConv.propagate for conv in convs):
+            raise InputError(
+                f"{'The analysis' if observe else 'A layer with its own propagate'} needs all edges and one head in "
+                "memory, and they exceed the budget. Raise data.memory_gb, or on a GPU data.gpu_memory_gb."
+            )
+        streaming = Streaming(network, graph, share, route, nodes, poll, embed)
+        return streaming.nodes, streaming.run()
+
     node_at, row_of = graph.locality
     nodes, ours = nodes[share.holds(row_of[nodes])], node_at[share.first :]
     wanted = torch.from_numpy(row_of[nodes] - share.first).long()
-    schedule = InChunksAndHeads(network, graph, share, allocator, wanted, poll, observe, embed)
+    schedule = InChunksAndHeads(network, graph, share, route, wanted, poll, observe or (lambda *_: None), embed)
     return nodes, network.run(lambda rows: graph.features_on(like.device, ours[rows]).to(like.dtype), schedule)
 
 
-class InChunksAndHeads:
-    """MAGNA's schedule for a whole graph. Rows are recipes, so each chunk goes from one diffusion to the next at once.
+class InChunksAndHeads(LazySchedule):
+    """MAGNA's schedule for a whole graph whose edges fit in memory.
 
     Only two arrays exist: a block's input, and its heads before and after diffusion. Each block overwrites both.
     """
@@ -106,22 +118,16 @@ class InChunksAndHeads:
         observe: Observer,
         embed: bool,
     ) -> None:
-        self.share, self.allocator, self.wanted = share, allocator, wanted
+        self.graph, self.share, self.allocator, self.wanted = graph, share, allocator, wanted
         self.poll, self.observe, self.like = poll, observe, network.classifier.weight
         conv, device = next(each for each in network.modules() if isinstance(each, MAGNAConv)), self.like.device
-        use = device, conv.add_self_loops, conv.num_relations  # the edges are the same in every block
+        use = device, conv.add_self_loops, conv.num_relations, conv.edge_dim  # the edges are the same in every block
         self.edges = graph.edges_for(use, lambda: _attended_edges(conv, graph, device))
         width = network.hidden_channels
         self.output_width, self.embed = network.out_channels + embed * width, embed
         self.x = allocator.empty(share.size, width)
         # For each head and row: C values, then the source score and the target score.
         self.packed = allocator.empty(conv.heads, share.size, width // conv.heads + 2)
-
-    def map_rows(self, function: Callable[..., Tensor], *inputs: LazyRows) -> LazyRows:
-        return lambda rows: function(*(each(rows) for each in inputs))
-
-    def block(self, block: Any, x: LazyRows, last: bool) -> LazyRows:
-        return block.run(x, self)
 
     def convolve(self, conv: MAGNAConv, norm: nn.Module, x: LazyRows) -> tuple[LazyRows, LazyRows]:
         device, ranks = self.like.device, self.share.world_size
@@ -133,7 +139,9 @@ class InChunksAndHeads:
         for first in range(0, conv.heads, ranks):
             self.poll()
             group = self.packed[first : first + ranks]
-            group.copy_(_diffuse_heads(conv, group.to(device), first, *self.edges, self.share, self.observe))
+            group.copy_(
+                _diffuse_heads(conv, group.to(device), first, self.graph, *self.edges, self.share, self.observe)
+            )
             self.allocator.release()
         self.poll()
         return lambda rows: self.x[rows].to(device), lambda rows: _unpack(self.packed[:, rows].to(device))[0].flatten(1)
@@ -160,15 +168,27 @@ def is_plain_magna(network: nn.Module) -> TypeGuard[MAGNA]:
     return type(network).forward is MAGNA.forward
 
 
-def _plain_edges(graph: Graph, device: torch.device) -> tuple[Tensor, dict[str, Tensor]]:
-    edge_type = graph.edge_type()
-    types = {} if edge_type is None else {"edge_type": edge_type.to(device)}
-    return graph.adjacency(typed=False).edge_index().to(device), types
+def _check_one_pass_fits(network: nn.Module, graph: Graph) -> None:
+    """Only its inputs are counted, since nothing is known of the rest."""
+    width = graph.row_floats if is_ours(network) else graph.num_inputs
+    if (needed := 16 * len(graph.store.col) + 4 * graph.store.num_nodes * width) > machine_bytes():
+        raise InputError(
+            f"A {type(network).__name__} is evaluated exactly in one pass, whose inputs alone take {needed / 1e9:.3g} "
+            "GB. Use MAGNA or a larger machine, or set data.evaluation to sampled."
+        )
+
+
+def _plain_edges(network: nn.Module, graph: Graph, device: torch.device) -> tuple[Tensor, dict[str, Tensor]]:
+    extras = given(edge_type=graph.edge_type(), edge_attr=graph.edge_attr() if takes_edge_features(network) else None)
+    return graph.adjacency(typed=False).edge_index().to(device), {
+        name: each.to(device) for name, each in extras.items()
+    }
 
 
 def _attended_edges(conv: MAGNAConv, graph: Graph, device: torch.device) -> tuple[Adjacency, Tensor | None]:
     attended, relation = conv.attended_edges(graph.adjacency(renumbered=True), graph.edge_type())
-    attended.edge_id = None  # it has served to order the relations
+    if conv.edge_dim is None:
+        attended.edge_id = None  # it has served to order the relations
     return attended.to(device), None if relation is None else relation.to(device)
 
 
@@ -181,6 +201,7 @@ def _diffuse_heads(
     conv: MAGNAConv,
     packed: Tensor,
     first: int,
+    graph: Graph,
     adjacency: Adjacency,
     relation: Tensor | None,
     share: RowShare,
@@ -197,7 +218,8 @@ def _diffuse_heads(
     if busy:
         value, src_score, dst_score = _unpack(whole)
         head = slice(first + share.rank, first + share.rank + 1)
-        diffused, weight = conv.propagate(value, src_score, dst_score, adjacency, relation, head)
+        own = given(edge_score=edge_scores(conv, graph, slice(0, len(graph.store.col)), head))
+        diffused, weight = conv.propagate(value, src_score, dst_score, adjacency, relation, head, **own)
         value.copy_(diffused)
         observe(conv, adjacency, weight[0])
         del diffused, weight

@@ -11,7 +11,8 @@ from torch import Tensor
 from magna_scale.data.encoding import Encoding
 from magna_scale.data.graph import Graph
 from magna_scale.data.ids import NodeIds
-from magna_scale.data.readers.pyg import FIELDS, DataSource, encoded_like
+from magna_scale.data.readers.pyg import DataSource, encoded_like
+from magna_scale.data.readers.pyg_fields import FIELDS
 from magna_scale.data.store import Store
 from magna_scale.errors import InputError
 from magna_scale.runs.data_settings import DataSettings
@@ -46,19 +47,27 @@ class OpenGraphs:
         if graph is None or isinstance(graph, str | os.PathLike):
             inputs = {name: getattr(self.encoding, name) for name in ("use_features", "label_input")}
             dataset: dict[str, Any] = {} if graph is None else {"dataset": _name_of(graph)}
+            if dataset.get("dataset") not in (None, self.settings.get("dataset")):  # its values may not fit float16
+                dataset["feature_dtype"] = "float32"
+                if Path(dataset["dataset"]).is_dir():
+                    dataset["feature_file"] = None
             data = DataSettings(**self.settings | inputs | dataset)
             data.trained_encoding = self.encoding
             if not isinstance(data.source, Path):
                 data.source.download()
             state = None if isinstance(data.source, Path) else data.source.signature()
             return self._cached(data.dataset, state, None, lambda: data.graph)
-        tensors = [getattr(graph, name, None) for name in FIELDS]
-        return self._cached(None, list(map(_state_of, tensors)), tensors, lambda: self._convert(graph))
+        stores = getattr(graph, "stores", [])
+        tensors = [store.get(name) for store in stores for name in FIELDS]
+        described = [(store._key, store.get("num_nodes")) for store in stores]
+        return self._cached(None, [described, *map(_state_of, tensors)], tensors, lambda: self._convert(graph))
 
     def _cached(self, key: str | None, state: object, held: object, open_graph: Callable[[], Graph]) -> Opened:
         if key not in self._opened or self._opened[key].state != state:
             self._opened.pop(key, None)
             graph = open_graph()
+            if graph.store.feature_file and graph.store.fingerprint != self.encoding.fingerprint:
+                log.warning("Warning: with %s as it now is, this is not the training graph.", graph.store.feature_file)
             for warning in data_warnings(graph):
                 log.warning("Warning: %s.", warning)
             self._opened[key] = Opened(graph, NodeIds(graph.store), state, held)

@@ -25,34 +25,52 @@ class Predictions:
 
     Attributes:
         ids: The nodes' ids, or their row numbers in a ``Data``.
-        predictions: The name of each node's likeliest class.
-        probabilities: A column for each of the predictor's ``classes``.
+        predictions: The name of each node's likeliest class, a list of its likely labels, or its estimated number or
+            numbers.
+        probabilities: A column for each of the predictor's ``classes``. None in regression.
         embeddings: The output of MAGNA's last block if it was asked for, and otherwise None.
+        node_types: The name of each node's type, in a graph that has types.
     """
 
     ids: np.ndarray
     predictions: np.ndarray
-    probabilities: np.ndarray
+    probabilities: np.ndarray | None
     embeddings: np.ndarray | None
     _task: Task = field(repr=False)
+    node_types: np.ndarray | None = None
 
     @classmethod
-    def _of(cls, outputs: list[Outputs], graph: Graph, ids: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Self:
-        """``rows`` picks from the outputs in the order of their nodes, and ``ids`` names what it picks."""
+    def _of(
+        cls,
+        outputs: list[Outputs],
+        graph: Graph,
+        ids: np.ndarray,
+        nodes: np.ndarray,
+        rows: np.ndarray | slice = slice(None),
+    ) -> Self:
+        """``rows`` picks from the outputs in the order of their nodes, and ``ids`` and ``nodes`` name what it picks."""
         task = graph.task
-        probabilities = _in_order([(each.nodes, each.values) for each in outputs], task.probabilities)[rows]
-        if not np.isfinite(probabilities.sum(dtype=np.float64)):
+        estimates = _in_order([(each.nodes, each.values) for each in outputs], task.estimates)[rows]
+        if not np.isfinite(estimates.sum(dtype=np.float64)):
             raise not_finite(graph)
         embedded = [each.embeddings for each in outputs if each.embeddings is not None]
         embeddings = _in_order(embedded, lambda values: values)[rows] if embedded else None
-        return cls(ids, task.predictions(probabilities), probabilities, embeddings, task)
+        probabilities = estimates if task.has_probabilities else None
+        return cls(ids, task.predictions(estimates), probabilities, embeddings, task, graph.store.type_names(nodes))
+
+    @property
+    def _estimates(self) -> np.ndarray:
+        if self.probabilities is None:
+            return self.predictions.reshape(len(self.ids), self._task.width)
+        return self.probabilities
 
     def to_pandas(self) -> "DataFrame":
         """With the columns of the CSV file that ``magna-scale predict`` writes."""
         import pandas as pd
 
-        columns = {"node_id": self.ids, "prediction": self.predictions}
-        columns |= dict(zip(self._task.columns(), self.probabilities.T, strict=True))
+        columns = {"node_id": self.ids} | ({} if self.node_types is None else {"node_type": self.node_types})
+        columns |= {"prediction": self.predictions} if self._task.has_probabilities else {}
+        columns |= dict(zip(self._task.columns(), self._estimates.T, strict=True))
         if self.embeddings is not None:
             columns |= {f"embedding_{index}": column for index, column in enumerate(self.embeddings.T)}
         return pd.DataFrame(columns)

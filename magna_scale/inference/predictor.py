@@ -48,11 +48,12 @@ class Predictor:
         self.network, self._encoding, self._smoothing = network, encoding, smoothing
         labelled = smoothing is not None or encoding.label_input or not encoding.num_features
         self._graphs = OpenGraphs(data, encoding, labelled)
-        self._limits = DataSettings(**{name: data[name] for name in ("store_dir", "chunk_size") if name in data})
+        limits = "store_dir", "chunk_size", "scratch_dtype"
+        self._limits = DataSettings(**{name: data[name] for name in limits if name in data})
 
     @property
     def classes(self) -> list[str | int]:
-        """The name of each column of the probabilities."""
+        """The name of each column of the probabilities, or of the numeric targets."""
         return list(self._encoding.task.classes)
 
     def predict(
@@ -68,10 +69,13 @@ class Predictor:
                 training columns. None is the training graph. It needs labels only if they are the network's input,
                 or for Correct & Smooth.
             nodes: Your ids, or row numbers for a ``Data``. The result keeps their order. None takes every node.
+                With node types, an id is of the labelled type unless it comes as a pair (type, id), and None takes
+                the other types only for ``embeddings``.
             embeddings: Also return the output of MAGNA's last block.
         """
         opened, device = self._graphs.get(graph), next(self.network.parameters()).device
-        numbers = np.arange(opened.graph.store.num_nodes) if nodes is None else opened.ids.numbers(nodes)
+        count = opened.graph.store.type_starts[-1 if embeddings else 1]
+        numbers = np.arange(count) if nodes is None else opened.ids.numbers(nodes)
         distinct, rows = np.unique(numbers, return_inverse=True)
         budget = budget_of(self._limits, free_gpu_bytes(device) if device.type == "cuda" else math.inf)
         request = Request(opened.graph, distinct, self._limits.chunk_size, budget)
@@ -86,7 +90,7 @@ class Predictor:
                 smoothing=self._smoothing,
                 embeddings=embeddings,
             )
-        return Predictions._of([outputs], opened.graph, opened.ids.ids[numbers], rows)
+        return Predictions._of([outputs], opened.graph, opened.ids.ids[numbers], numbers, rows)
 
 
 def load(path: str | os.PathLike, device: str | torch.device = "cpu") -> Predictor:
@@ -114,9 +118,8 @@ def load(path: str | os.PathLike, device: str | torch.device = "cpu") -> Predict
     data = config.get("data", {})
     for warning in copy_warnings(data.get("dataset", ""), file.parent):
         log.warning("Warning: %s.", warning)
-    data = {name: data[name] for name in ("dataset", "root", "store_dir", "chunk_size") if name in data} | {
-        "tables": Tables(**data.get("tables", {}))
-    }
+    kept = "dataset", "task", "feature_file", "root", "store_dir", "chunk_size", "feature_dtype", "scratch_dtype"
+    data = {name: data[name] for name in kept if name in data} | {"tables": Tables(**data.get("tables", {}))}
     smoothing = CorrectAndSmooth.from_settings(config.get("correct_and_smooth", {}))
     encoding = read_encoding(checkpoint)
     if not encoding.task.width:  # an older checkpoint of a network that was not told its number of classes

@@ -12,6 +12,7 @@ from magna_scale.data.graph import Graph
 from magna_scale.errors import InputError, check_choice, check_count, check_fraction
 from magna_scale.inference.budget import FLOAT, Budget
 from magna_scale.ops.attention import diffuse
+from magna_scale.tasks.task import ColumnTask
 
 # The power of the target's degree that divides an edge. The source's degree takes the rest.
 NORMS = {"DAD": 0.5, "DA": 1.0, "AD": 0.0}
@@ -26,7 +27,7 @@ class Propagation:
         self.device, self.backend, self.symmetric = device, backend, graph.store.symmetric
         self.adjacency = graph.adjacency(renumbered=True, typed=False).to(device)
         self.train = torch.from_numpy(graph.locality[1][graph.store.splits["train"]]).long()
-        self.truth = torch.from_numpy(graph.task.as_inputs(graph.store.labels[graph.store.splits["train"]]))
+        self.truth = torch.from_numpy(graph.task.truth(graph.store.labels[graph.store.splits["train"]]))
 
     def spread(
         self, rows: Tensor, steps: int, alpha: float, norm: str, settle: Callable[[Tensor, Tensor], object]
@@ -47,7 +48,7 @@ class Propagation:
     def correct(self, rows: Tensor, steps: int, alpha: float, norm: str, scale: float | None) -> Tensor:
         """Add the training nodes' errors, spread over the graph, to the probabilities in ``rows``."""
         error = torch.zeros_like(rows)
-        error[self.train] = self.truth - rows[self.train]
+        error[self.train] = (self.truth - rows[self.train]).masked_fill_(self.truth.isnan(), 0)
         if scale is not None:
             train = self.train.to(self.device)
             self.spread(error, steps, alpha, norm, lambda state, start: state.index_copy_(0, train, start[train]))
@@ -59,8 +60,12 @@ class Propagation:
 
     def smooth(self, rows: Tensor, steps: int, alpha: float, norm: str) -> Tensor:
         """Put the training labels into ``rows``, and spread all. From rows of zeros, this is label propagation."""
-        rows[self.train] = self.truth
-        return self.spread(rows, steps, alpha, norm, lambda state, _: state.clamp_(0, 1))
+        rows[self.train] = torch.where(self.truth.isnan(), rows[self.train], self.truth)
+        return self.spread(rows, steps, alpha, norm, _clamp)
+
+
+def _clamp(state: Tensor, _: Tensor) -> None:
+    state.clamp_(0, 1)
 
 
 @dataclass(frozen=True)
@@ -90,13 +95,25 @@ class CorrectAndSmooth:
         return method if settings.get("enabled") else None
 
     def __call__(self, graph: Graph, rows: Tensor, device: torch.device, backend: str = "auto") -> Tensor:
-        """From probabilities [N, classes] in the order of ``graph.locality``, in place, to unnormalised scores."""
+        """From probabilities [N, classes] in the order of ``graph.locality``, in place, to unnormalised scores.
+
+        Numbers are only corrected, since smoothing would draw them towards their mean.
+        """
         propagation = Propagation(graph, device, backend)
+        if not graph.task.has_probabilities:
+            scale = 1 if self.scale is None else self.scale
+            return propagation.correct(
+                rows, self.num_correction_layers, self.correction_alpha, self.correction_norm, scale
+            )
         if self.num_correction_layers:
             propagation.correct(
                 rows, self.num_correction_layers, self.correction_alpha, self.correction_norm, self.scale
             )
-        return propagation.smooth(rows, self.num_smoothing_layers, self.smoothing_alpha, self.smoothing_norm)
+        smoothing = self.num_smoothing_layers, self.smoothing_alpha, self.smoothing_norm
+        propagation.smooth(rows, *smoothing)
+        if isinstance(graph.task, ColumnTask):  # its rows have no sum to undo what the degrees did to them
+            rows /= propagation.spread(torch.ones(len(rows), 1), *smoothing, _clamp)
+        return rows
 
 
 def check_budget(graph: Graph, budget: Budget, device: torch.device) -> None:

@@ -21,7 +21,8 @@ def write_ranking(out: Path) -> None:
     runs, left_out = [], []
     for status in sorted(out.rglob("run.json")):
         try:
-            runs.append(FinishedRun(status.parent))
+            (run := FinishedRun(status.parent)).validation_score()  # which may be missing
+            runs.append(run)
         except InputError as error:
             left_out.append(str(error))
     if not runs:
@@ -67,7 +68,7 @@ def _by_config(runs: list[FinishedRun], out: Path) -> list[dict[str, Any]]:
     shared = frozenset.intersection(*groups)
     configs: list[dict[str, Any]] = [
         {
-            "validation": summary([run.status["best"][run.monitor] for run in seeds.values()]),
+            "validation": summary([run.validation_score() for run in seeds.values()]),
             "settings": {key: json.loads(value) for key, value in sorted(settings - shared)},
             "runs": [str(run.path.relative_to(out)) for run in seeds.values()],
         }
@@ -81,7 +82,8 @@ def _check_one_dataset(runs: list[FinishedRun]) -> None:
     firsts: dict[str, FinishedRun] = {}
     for run in runs:
         data = run.hyperparameters["data"]
-        alike = firsts.setdefault(json.dumps([data["symmetrize"], data["use_features"], data.get("tables")]), run)
+        layout = [data.get(key) for key in ("symmetrize", "use_features", "feature_dtype", "tables")]
+        alike = firsts.setdefault(json.dumps(layout), run)
         for other, key in [(runs[0], "dataset"), (runs[0], "stand_in"), (alike, "fingerprint")]:
             if run.status[key] != other.status[key]:
                 raise InputError(

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 REQUIRED_SEEDS = 10
+OFFICIAL_METRICS = {"acc": "accuracy", "rocauc": "roc_auc"}  # by the names that ogb gives them
 
 
 def write_report(out: Path, runs: list[FinishedRun], external_data: str | None) -> None:
@@ -48,14 +49,20 @@ def _gather(runs: list[FinishedRun], external_data: str | None) -> dict[str, Any
         run.check_same(first.hyperparameters, first.status["fingerprint"], str(first.path))
     results = {(run, split): run.result(command) for run in runs for split, command in SPLIT_COMMANDS.items()}
     model = results[first, "test"]
+    if "feature_file" in model and not external_data:
+        external_data = f"node features from {model['feature_file']}"
     for (run, split), result in results.items():
         if result["correct_and_smooth"] != model["correct_and_smooth"]:
             raise InputError(
                 f"The {split} score in {run.path} and the test score in {first.path} differ in their "
                 "correct_and_smooth keys. Run validate and test on every seed with the same ones."
             )
-    metric = first.monitor if "ogb" not in model and first.monitor in model else "accuracy"
-    scores = {key: result["ogb"]["acc"] if "ogb" in result else result[metric] for key, result in results.items()}
+    if "ogb" in model:
+        official, metric = next(pair for pair in OFFICIAL_METRICS.items() if pair[0] in model["ogb"])
+        scores = {key: result["ogb"][official] for key, result in results.items()}
+    else:
+        metric = first.monitor if first.monitor in model else "accuracy"
+        scores = {key: result[metric] for key, result in results.items()}
     seeds = [
         {
             "seed": run.seed,

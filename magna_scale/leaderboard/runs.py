@@ -42,6 +42,11 @@ class FinishedRun:
         if self.hyperparameters["data"]["evaluation"] != "exact":
             raise InputError(f"{path} was validated on sampled batches. Train it afresh with data.evaluation exact.")
 
+    def validation_score(self) -> float:
+        """The exact one of the best checkpoint, which ``fit`` does not know if it validated on batches."""
+        sampled = self.hyperparameters["data"]["sampled_validation"]
+        return (self.result("validate") if sampled else self.status["best"])[self.monitor]
+
     def check_same(self, settings: dict[str, Any], fingerprint: str, where: str) -> None:
         """Refuse other hyperparameters or other data."""
         changes = differences(self.hyperparameters, settings, is_compared, "{key} is {before} against {after}")
@@ -62,7 +67,8 @@ class FinishedRun:
         result = _read(path, json.loads)
         if result.get("format_version", 0) > FORMAT_VERSION:
             raise InputError(f"{path} has a later format than this release reads. Upgrade magna-scale.")
-        needed = {"accuracy", "evaluation", "fingerprint", "overrides", "step", "parameters", "correct_and_smooth"}
+        needed = {"evaluation", "fingerprint", "overrides", "step", "parameters", "correct_and_smooth"}
+        needed.add("accuracy" if "accuracy" in self.status["best"] else self.monitor)
         if missing := (needed | ({"ogb"} if self.status["dataset"] in DATASETS else set())) - result.keys():
             raise InputError(f"{path} lacks {', '.join(sorted(missing))}. {remedy}")
         faults = {

@@ -12,8 +12,9 @@ def summary(values: Sequence[float]) -> dict[str, Any]:
 
 
 def plus_minus(figure: dict[str, Any]) -> str:
-    """As the leaderboard prints it."""
-    return f"{figure['mean']:.4f}" + ("" if figure["std"] is None else f" ± {figure['std']:.4f}")
+    """As the leaderboard prints it, unless that would round a small error away."""
+    layout = ".3g" if 0 < abs(figure["mean"]) < 0.01 else ".4f"
+    return f"{figure['mean']:{layout}}" + ("" if figure["std"] is None else f" ± {figure['std']:{layout}}")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

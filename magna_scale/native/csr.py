@@ -3,22 +3,27 @@
 Callers allocate the large results, because NumPy's memory comes in huge pages and numba's does not.
 """
 
+from typing import Any
+
 import numpy as np
 
 from magna_scale.native.jit import kernel
 from magna_scale.native.memory import prefetch
 
 
+def group_by(keys: np.ndarray, num_groups: int, dtype: Any = np.int64) -> tuple[np.ndarray, np.ndarray]:
+    """Stable counting sort: where each group starts, and the positions of ``keys`` in sorted order, as ``dtype``."""
+    starts, order = np.zeros(num_groups + 2, np.int64), np.empty(len(keys), dtype)
+    _place(keys, starts, order)
+    return starts[:-1], order
+
+
 @kernel()
-def group_by(keys: np.ndarray, num_groups: int) -> tuple[np.ndarray, np.ndarray]:
-    """Stable counting sort: where each group starts, and the positions of ``keys`` in sorted order."""
-    starts = np.zeros(num_groups + 2, np.int64)
+def _place(keys: np.ndarray, starts: np.ndarray, order: np.ndarray) -> None:
     _count(keys, starts)
-    order = np.empty(len(keys), np.int64)
     for position, key in enumerate(keys):
         order[starts[key + 1]] = position
         starts[key + 1] += 1
-    return starts[:-1], order
 
 
 @kernel()

@@ -1,12 +1,15 @@
-"""Making large arrays cheap on the CPU: huge pages, aligned rows, reused pages and prefetching."""
+"""How much memory there is, and making large arrays cheap: huge pages, aligned rows, reused pages and prefetching."""
 
 import ctypes
 import math
+import os
 import platform
+import resource
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from llvmlite import ir
 from numba import types
@@ -17,6 +20,23 @@ from torch import Tensor
 CACHE_LINE = 64
 LARGE = 2**22  # from this many bytes on, NumPy asks for huge pages
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def machine_bytes() -> float:
+    """The machine's memory, or what SLURM gave the job on it."""
+    per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(os.environ.get("SLURM_CPUS_ON_NODE", 0))
+    mebibytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or per_cpu  # 0 stands for all
+    return min(mebibytes * 2**20 or math.inf, psutil.virtual_memory().total)
+
+
+def usable_bytes() -> float:
+    """That, or a lower ``ulimit -d``."""
+    limit = resource.getrlimit(resource.RLIMIT_DATA)[0]
+    return min(machine_bytes(), math.inf if limit == resource.RLIM_INFINITY else limit)
+
+
+def default_host_bytes() -> float:
+    return 0.75 * usable_bytes()
 
 
 def keep_freed_pages() -> None:

@@ -18,9 +18,16 @@ class Block(nn.Module, ABC):
     norm: nn.Module
     conv: MAGNAConv
 
-    def forward(self, x: Tensor, adjacency: Adjacency, edge_type: Tensor | None, rows: int | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        adjacency: Adjacency,
+        edge_type: Tensor | None,
+        rows: int | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
         """All rows of the output, or the first ``rows``."""
-        return self.run(x, AllAtOnce(adjacency, edge_type, rows))
+        return self.run(x, AllAtOnce(adjacency, edge_type, rows, edge_attr))
 
     def run(self, x: Rows, schedule: Schedule[Rows]) -> Rows:
         x, diffused = schedule.convolve(self.conv, self.norm, x)

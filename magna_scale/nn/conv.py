@@ -12,6 +12,7 @@ from magna_scale.adjacency import Adjacency, as_adjacency, check_indices
 from magna_scale.errors import InputError, check_count
 from magna_scale.native.jit import opaque
 from magna_scale.nn.dense import Linear, in_chunks, tanh_times
+from magna_scale.nn.edge_scores import EdgeScores, check_edge_attr
 from magna_scale.ops.attention import check_options, diffuse, edge_softmax
 
 
@@ -29,6 +30,7 @@ class MAGNAConv(nn.Module):
         alpha: Share of a node's own value that each hop restores, from 0 to 1.
         negative_slope: Slope of the LeakyReLU on the attention scores.
         num_relations: Number of edge types, if edges have types. Added self-loops get one more.
+        edge_dim: Number of features of an edge, if edges have features.
         share_weights: Use one projection for the source scores, the target scores and the values.
         top_k: Attend only to this many of the best edges into each node, per head.
         edge_dropout: Chance of dropping an edge for a head while training. Self-loops always stay.
@@ -41,6 +43,7 @@ class MAGNAConv(nn.Module):
     """
 
     attention_scale, degree_normalization = 1.0, False  # for layers that were pickled without them
+    edge_dim: int | None = None
 
     def __init__(
         self,
@@ -52,6 +55,7 @@ class MAGNAConv(nn.Module):
         alpha: float = 0.15,
         negative_slope: float = 0.2,
         num_relations: int | None = None,
+        edge_dim: int | None = None,
         share_weights: bool = False,
         top_k: int | None = None,
         edge_dropout: float = 0.0,
@@ -88,11 +92,16 @@ class MAGNAConv(nn.Module):
             check_count("num_relations", num_relations)
             self.att_relation = head_vectors()
             self.relation = head_vectors(num_relations + int(add_self_loops))
+        if edge_dim is not None:
+            self.edge_dim, self.edge_scores = edge_dim, EdgeScores(edge_dim, heads)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        for parameter in self.parameters():
-            nn.init.xavier_uniform_(parameter.flatten(1))
+        for name, parameter in self.named_parameters():
+            if not name.startswith("edge_scores."):
+                nn.init.xavier_uniform_(parameter.flatten(1))
+        if self.edge_dim is not None:
+            self.edge_scores.reset_parameters()
 
     def forward(
         self,
@@ -100,10 +109,12 @@ class MAGNAConv(nn.Module):
         edge_index: Tensor | Adjacency,
         edge_type: Tensor | None = None,
         return_attention_weights: bool = False,
+        *,
+        edge_attr: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, tuple[Tensor, Tensor]]:
         """Map ``x`` [N, in_channels] to [N, out_channels].
 
-        ``edge_type`` [E] follows the order of ``edge_index``. With ``return_attention_weights`` the
+        ``edge_type`` [E] and ``edge_attr`` [E, edge_dim] follow ``edge_index``. With ``return_attention_weights`` the
         result is ``out, (edge_index, weights)``: the one-hop attention [E', H] of the edges in their
         given order, followed by any added self-loops.
         """
@@ -113,8 +124,8 @@ class MAGNAConv(nn.Module):
         value, src_score, dst_score = in_chunks(self.project, x)
         hop: Any = self._modules.get("hop_0")
         mask = None if hop is None else hop.mask(graph, adjacency)
-        masked: dict[str, Any] = {} if mask is None else {"mask": mask}  # a subclass's propagate may take none
-        out, weight = self.propagate(value, src_score, dst_score, adjacency, relation, **masked)
+        extras = self.edge_terms(edge_attr, graph) | given(mask=mask)
+        out, weight = self.propagate(value, src_score, dst_score, adjacency, relation, **extras)
         out = out.flatten(1)
         if hop is not None:
             hop.show_attention(weight, graph, adjacency)
@@ -159,6 +170,11 @@ class MAGNAConv(nn.Module):
         loops = edge_type.new_full((graph.num_nodes,), self.num_relations, dtype=torch.long)
         return adjacency, torch.cat([edge_type.long(), loops])[adjacency.edge_id]
 
+    def edge_terms(self, edge_attr: Tensor | None, graph: Adjacency) -> dict[str, Any]:
+        """What ``propagate`` takes of the features of ``graph``'s edges, if they have any."""
+        rows = check_edge_attr(edge_attr, self.edge_dim, graph.col)
+        return {} if rows is None else {"edge_score": self.edge_scores(rows)}
+
     def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The part that treats each row alone: values [N, H, C], source and target scores [N, H]."""
         value = self.lin_value(x)
@@ -179,22 +195,10 @@ class MAGNAConv(nn.Module):
         relation: Tensor | None,
         heads: slice = slice(None),
         mask: Tensor | None = None,
+        edge_score: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The part that treats each head alone, for ``heads``: diffused values, and weights [H, E]."""
-        table = None
-        if self.relation is not None and self.att_relation is not None:
-            table = (self.relation.tanh() * self.att_relation).sum(-1)[:, heads] * self.attention_scale
-        weight = edge_softmax(
-            src_score,
-            dst_score,
-            adjacency,
-            table=table,
-            table_row=relation,
-            negative_slope=self.negative_slope,
-            top_k=self.top_k,
-            edge_dropout=self.edge_dropout if self.training else 0.0,
-            backend=self.backend,
-        )
+        weight = self.edge_weights(src_score, dst_score, adjacency, relation, heads, edge_score)
         if mask is not None:
             weight = _masked(weight, mask.to(weight.dtype), adjacency, self.add_self_loops)
         hops = partial(
@@ -204,6 +208,39 @@ class MAGNAConv(nn.Module):
             return hops(value), weight
         root = adjacency.degrees().to(weight.dtype).sqrt().to(value.dtype)[:, None, None]
         return hops(value / root) * root, weight
+
+    def edge_weights(
+        self,
+        src_score: Tensor,
+        dst_score: Tensor,
+        adjacency: Adjacency,
+        relation: Tensor | None,
+        heads: slice,
+        edge_score: Tensor | None = None,
+    ) -> Tensor:
+        """The one-hop attention [H, E] of ``heads``. ``edge_score`` has those heads, in ``edge_id``'s order."""
+        table, table_row = None, relation
+        if self.relation is not None and self.att_relation is not None:
+            table = (self.relation.tanh() * self.att_relation).sum(-1)[:, heads] * self.attention_scale
+        if edge_score is not None:
+            assert adjacency.edge_id is not None
+            own = torch.cat([edge_score, self.edge_scores.loop[:, heads]]).mul_(self.attention_scale)
+            table_row = adjacency.edge_id.clamp(max=len(edge_score))  # added loops come after the given edges
+            if table is not None and relation is not None:
+                own = own.index_select(0, table_row) + table.index_select(0, relation)
+                table_row = torch.arange(len(own), device=own.device)
+            table = own
+        return edge_softmax(
+            src_score,
+            dst_score,
+            adjacency,
+            table=table,
+            table_row=table_row,
+            negative_slope=self.negative_slope,
+            top_k=self.top_k,
+            edge_dropout=self.edge_dropout if self.training else 0.0,
+            backend=self.backend,
+        )
 
     def _per_head(self, vectors: Tensor) -> Tensor:
         """[H, C], scaled, as a block-diagonal [H C, H]: one product scores all heads with no [N, H, C] copy."""
@@ -215,6 +252,11 @@ class MAGNAConv(nn.Module):
             f"MAGNAConv({self.in_channels}, {self.out_channels}, "
             f"heads={self.heads}, hops={self.hops}, alpha={self.alpha})"
         )
+
+
+def given(**arguments: Any) -> dict[str, Any]:
+    """Those that are not None. A subclass's method may not take the others."""
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 def _masked(weight: Tensor, mask: Tensor, adjacency: Adjacency, looped: bool) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from magna_scale.ops.sparse import SparseProduct
+from magna_scale.ops.sparse import sparse_product
 
 ROWS = 4096
 SMALL_INPUT = 2**20  # up to this many numbers, chunks cost more than they save
@@ -30,8 +30,8 @@ class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         """Only whole chunks become convolutions, because oneDNN compiles and keeps a kernel for each shape."""
         x = x if x.layout == torch.strided else x.to_sparse_csr()
-        if x.is_sparse_csr and x.is_cpu and x.dtype == self.weight.dtype == torch.float32 and not x.requires_grad:
-            out = SparseProduct.apply(x, self.weight)
+        if x.is_sparse_csr and not x.requires_grad:
+            out = sparse_product(x, self.weight)
             return out if self.bias is None else out + self.bias
         chunk = x.is_cpu and not x.is_sparse_csr and x.dtype == torch.float32 and x.shape[:-1] == (ROWS,)
         if not (WIDE_VECTORS and chunk and self.weight.numel() > SMALL_WEIGHT):

@@ -37,6 +37,7 @@ class MAGNA(nn.Module):
         alpha: Share of a node's own value that each hop restores, from 0 to 1.
         negative_slope: Slope of the LeakyReLU on the attention scores.
         num_relations: Number of edge types, if edges have types. Added self-loops get one more.
+        edge_dim: Number of features of an edge, if edges have features.
         share_weights: Use one projection for the source scores, the target scores and the values.
         top_k: Attend only to this many of the best edges into each node, per head.
         edge_dropout: Chance of dropping an edge for a head while training. Self-loops always stay.
@@ -68,6 +69,7 @@ class MAGNA(nn.Module):
         alpha: float = 0.15,
         negative_slope: float = 0.2,
         num_relations: int | None = None,
+        edge_dim: int | None = None,
         share_weights: bool = False,
         top_k: int | None = None,
         edge_dropout: float = 0.0,
@@ -103,6 +105,7 @@ class MAGNA(nn.Module):
                 alpha=alpha,
                 negative_slope=negative_slope,
                 num_relations=num_relations,
+                edge_dim=edge_dim,
                 share_weights=share_weights,
                 top_k=top_k,
                 edge_dropout=edge_dropout,
@@ -128,16 +131,17 @@ class MAGNA(nn.Module):
         edge_index: Tensor | Adjacency,
         edge_type: Tensor | None = None,
         *,
+        edge_attr: Tensor | None = None,
         num_targets: int | None = None,
     ) -> Tensor:
-        """Map ``x`` [N, in_channels] to [N, out_channels]. ``edge_type`` [E] follows ``edge_index``.
+        """Map ``x`` [N, in_channels] to [N, out_channels]. ``edge_type`` [E] and ``edge_attr`` follow ``edge_index``.
 
         With ``num_targets``, only that many first rows are returned, which saves most of the last block's work.
         """
         check_features(x, self.in_channels)
         if num_targets is not None:
             check_count("num_targets", num_targets, minimum=0)
-        return self.run(x, AllAtOnce(as_adjacency(edge_index, x), edge_type, num_targets))
+        return self.run(x, AllAtOnce(as_adjacency(edge_index, x), edge_type, num_targets, edge_attr))
 
     def run(self, x: Rows, schedule: Schedule[Rows]) -> Tensor:
         """The forward pass, for training, exact inference and analysis alike."""

@@ -23,7 +23,7 @@ BACKENDS = ("auto", "reference", "numba", "triton")
 
 @cache  # so that the note about the reference backend appears once
 def choose(backend: str, device: torch.device, dtype: torch.dtype) -> ModuleType:
-    """The module with ``edge_softmax`` and ``diffuse`` for sums in ``dtype``."""
+    """The module with ``edge_softmax``, ``diffuse`` and ``hop`` for sums in ``dtype``."""
     if backend == "reference":
         return reference
     if backend != "triton" and device.type == "cpu":

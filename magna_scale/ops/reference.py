@@ -48,13 +48,25 @@ def diffuse(value: Tensor, weight: Tensor, adjacency: Adjacency, hops: int, alph
     """K hops of ``value`` [N, H, C] along ``weight`` [H, E]."""
     if value.numel() == 0:
         return value.clone()
-    source = adjacency.col.long()
-    heads = []
+    source, heads = adjacency.col.long(), []
     for start, head_weight in zip(value.to(weight.dtype).unbind(1), weight.contiguous(), strict=True):
         state = start
         for _ in range(hops):
-            # A weighted embedding bag is the product A Z, with gradients for both and no [E, C] tensor.
-            gathered = F.embedding_bag(source, state, adjacency.rowptr[:-1], mode="sum", per_sample_weights=head_weight)
-            state = (1 - alpha) * gathered + alpha * start
+            state = _hop(state, start, head_weight, source, adjacency.rowptr, alpha)
         heads.append(state)
     return torch.stack(heads, dim=1).to(value.dtype)
+
+
+def hop(state: Tensor, start: Tensor, weight: Tensor, adjacency: Adjacency, alpha: float) -> Tensor:
+    """One hop of one head into some rows, without gradients.
+
+    ``adjacency`` has those n rows, and sources that index ``state`` [N, C]. ``start`` is [n, C], and ``weight`` [E].
+    C is a multiple of 8.
+    """
+    return _hop(state, start, weight.contiguous(), adjacency.col.long(), adjacency.rowptr, alpha)
+
+
+def _hop(state: Tensor, start: Tensor, weight: Tensor, source: Tensor, rowptr: Tensor, alpha: float) -> Tensor:
+    # A weighted embedding bag is the product A Z, with gradients for both and no [E, C] tensor.
+    gathered = F.embedding_bag(source, state, rowptr[:-1], mode="sum", per_sample_weights=weight)
+    return (1 - alpha) * gathered + alpha * start

@@ -16,7 +16,7 @@ from magna_scale.data.encoding import CHOICES, Encoding
 from magna_scale.errors import InputError
 
 KEY = "magna_scale"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 COMPILED = "_orig_mod."
 
 

@@ -9,18 +9,23 @@ from typing import Any
 import numpy as np
 import torch
 
+from magna_scale.data.convert import FLOAT_DTYPES
 from magna_scale.data.datasets import find_source, open_store, staged
 from magna_scale.data.encoding import CHOICES, Encoding
 from magna_scale.data.graph import Graph
+from magna_scale.data.inductive import training_store
 from magna_scale.data.readers.tables.options import DEFAULT_TABLES, Tables
 from magna_scale.data.readers.tables.source import TableSource
 from magna_scale.data.schema import Schema
+from magna_scale.data.source import Source
 from magna_scale.data.store import Store
 from magna_scale.errors import InputError, check_choice, check_count, check_fraction
+from magna_scale.native.memory import default_host_bytes
 from magna_scale.runs.checkpoint import describe, plain
 from magna_scale.runs.settings import portable
 from magna_scale.sampling.neighbor import NeighborSampler
 from magna_scale.sampling.sampler import Sampler
+from magna_scale.tasks.scores import TASKS
 
 log = logging.getLogger(__name__)
 
@@ -30,16 +35,26 @@ ALWAYS_VERIFIED = 128 * 10**6  # bytes. A larger store would slow every command,
 class DataSettings:
     """A dataset and how to serve it. It is downloaded and converted when first needed."""
 
+    feature_dtype, scratch_dtype, sampled_validation = "float32", "float32", False  # if it was pickled without them
+    task: str | None = None
+    feature_file: str | None = None
+    inductive = False
+    _training: tuple[Graph, Graph] | None = None  # the whole graph, and its part without the held-out nodes
+
     def __init__(
         self,
         dataset: str = "demo",
         *,
+        task: str | None = None,
         tables: Tables = DEFAULT_TABLES,
         root: str | Path = "data",
         store_dir: str | Path = "stores",
         stage_dir: str | Path | None = None,
         sampler: Sampler | None = None,
+        inductive: bool = False,
         use_features: bool = True,
+        feature_file: str | Path | None = None,
+        feature_dtype: str = "float32",
         label_input: bool = False,
         hidden_share: float = 0.5,
         standardize: bool | None = None,
@@ -49,24 +64,31 @@ class DataSettings:
         symmetrize: bool = True,
         direction_as_relation: bool = False,
         evaluation: str = "exact",
+        sampled_validation: bool = False,
         chunk_size: int = 4096,
         num_workers: int | None = None,
         features_on_gpu: bool | None = None,
         gpu_memory_gb: float | None = None,
         memory_gb: float | None = None,
         scratch_dir: str | Path | None = None,
+        scratch_dtype: str = "float32",
     ) -> None:
         """The arguments are the ``data`` keys of a config.
 
         Args:
-            dataset: demo, ogbn-arxiv, ogbn-products, cora, citeseer, pubmed, or a folder with a nodes and an edges
-                table.
+            dataset: demo, ogbn-arxiv, ogbn-products, ogbn-proteins, ogbn-papers100M, ogbn-mag, cora, citeseer,
+                pubmed, or a folder with a nodes and an edges table.
+            task: multiclass for one class a node, multilabel for any number of labels, or regression for numbers.
+                null is a named dataset's or a checkpoint's own, and otherwise multiclass.
             tables: How to read such a folder.
             root: Where named datasets lie or are downloaded to, in OGB's and PyG's own layouts.
             store_dir: Where converted graphs and their partitions go.
             stage_dir: A folder on each node's own disk; the store is copied there and read from there.
             sampler: How training batches are drawn: NeighborSampler, ClusterSampler or FullGraphSampler.
+            inductive: Keep the validation and test nodes, and their edges, out of the training batches.
             use_features: false leaves the features out, so that the network has only label_input and the edges.
+            feature_file: A .npy file with a row for each node, which replaces a named dataset's features.
+            feature_dtype: float32, or float16, which halves the features in the store.
             label_input: Give the network each training node's label, one-hot, after its features.
             hidden_share: With label_input, the share of a step's targets whose labels are hidden. Only they have a
                 loss.
@@ -78,18 +100,24 @@ class DataSettings:
             symmetrize: Let each edge of a directed graph carry messages both ways.
             direction_as_relation: Give the network each edge's direction (forward, reverse, both) as its type.
             evaluation: exact evaluates over the whole graph; sampled uses the sampler's batches.
+            sampled_validation: Validate on the sampler's batches during fit, whatever evaluation is.
             chunk_size: Rows that exact evaluation takes through a dense layer at once.
             num_workers: Threads that prepare batches ahead, for each rank; null is 1 on a CPU, and on a GPU one fewer
                 than the rank has cores.
             features_on_gpu: Keep all features on the GPU; null does if they take under a quarter of its free memory.
             gpu_memory_gb: The GPU memory that exact evaluation may use. null is three quarters of what is free beside
                 the features. What does not fit streams from the host.
-            memory_gb: The memory that exact evaluation may use on each machine, beside the mapped store. null is three
-                quarters of the machine's, or of the SLURM job's. What does not fit goes to scratch_dir.
+            memory_gb: The memory that conversion and exact evaluation may use on each machine, beside the mapped
+                store. null is three quarters of the machine's, or of the SLURM job's. What does not fit goes to disk.
             scratch_dir: Where exact evaluation keeps rows that exceed memory_gb; null is stage_dir, or else store_dir.
+            scratch_dtype: float16 halves those rows where the edges are streamed too, and rounds the outputs slightly.
         """
         super().__init__()
+        if task is not None:
+            check_choice("data.task", task, TASKS)
         check_choice("data.evaluation", evaluation, ("exact", "sampled"))
+        check_choice("data.feature_dtype", feature_dtype, FLOAT_DTYPES)
+        check_choice("data.scratch_dtype", scratch_dtype, FLOAT_DTYPES)
         check_count("data.chunk_size", chunk_size)
         if not 0 < feature_power <= 1:
             raise InputError(f"data.feature_power is {feature_power}; set it above 0, up to 1.")
@@ -100,7 +128,9 @@ class DataSettings:
                 raise InputError(f"data.{name} is {gigabytes}; set it above 0.")
         self.root, self.store_dir = (Path(path).expanduser().absolute() for path in (root, store_dir))
         self.stage_dir = None if stage_dir is None else Path(stage_dir).expanduser()
-        self.tables, self.source = tables, find_source(dataset, self.root, use_features, tables)
+        self.feature_file = None if feature_file is None else str(Path(feature_file).expanduser().absolute())
+        self.task, self.tables, self.inductive = task, tables, inductive
+        self.source = find_source(dataset, self.root, use_features, tables, task, self.feature_file)
         place = self.source.folder if isinstance(self.source, TableSource) else self.source
         self.dataset = str(place) if isinstance(place, Path) else place.name
         self._standardize_given = standardize is not None
@@ -113,6 +143,8 @@ class DataSettings:
         self.evaluation, self.chunk_size, self.num_workers = evaluation, chunk_size, num_workers
         self.features_on_gpu, self.gpu_memory_gb = features_on_gpu, gpu_memory_gb
         self.memory_gb, self.scratch_dir = memory_gb, Path(scratch_dir or stage_dir or self.store_dir).expanduser()
+        self.feature_dtype, self.scratch_dtype = feature_dtype, scratch_dtype
+        self.sampled_validation = sampled_validation
         self.seed = torch.initial_seed()  # of the batches
         self.trained_encoding: Encoding | None = None  # a checkpoint's, by which the graph is then read
         self._stores: list[tuple[tuple[bool, bool], Schema | None, Store]] = []  # each after what was asked for
@@ -128,6 +160,17 @@ class DataSettings:
         return self._graph
 
     @property
+    def training_graph(self) -> Graph:
+        """What the training batches are drawn from."""
+        graph = self.graph
+        if not self.inductive:
+            return graph
+        if self._training is None or self._training[0] is not graph:
+            store = training_store(graph.store)
+            self._training = graph, graph.on(store if self.stage_dir is None else staged(store, self.stage_dir))
+        return self._training[1]
+
+    @property
     def num_features(self) -> int:
         """The width of the network's input, with the label columns."""
         return self.graph.num_inputs
@@ -141,6 +184,10 @@ class DataSettings:
         return self.graph.num_relations
 
     @property
+    def edge_dim(self) -> int | None:
+        return self.graph.edge_dim
+
+    @property
     def ids(self) -> np.ndarray:
         """Your id for each node number."""
         return self.graph.store.ids()
@@ -149,6 +196,15 @@ class DataSettings:
     def classes(self) -> list[str | int]:
         """Your name for each class number."""
         return list(self.graph.task.classes)
+
+    @property
+    def memory_bytes(self) -> float:
+        return default_host_bytes() if self.memory_gb is None else 1e9 * self.memory_gb
+
+    def store_of(self, source: Source) -> Path:
+        """The path of the store that these settings make of another source."""
+        options: dict[str, Any] = {"feature_dtype": self.feature_dtype, "memory": self.memory_bytes}
+        return open_store(source, self.store_dir, self.symmetrize, self.use_features, **options).path
 
     def split(self, name: str) -> np.ndarray:
         store = self.graph.store
@@ -178,7 +234,11 @@ class DataSettings:
             made.pop("standardize", None)
         encoding = replace(trained or Encoding(), **made)
         store = self._store(encoding)
-        graph = Graph(store, self._with_agreed_scaling(encoding, store) if encoding.fitted else encoding)
+        if encoding.fitted:
+            encoding = self._with_agreed_scaling(encoding, store)
+        elif self.inductive and len(store.splits["train"]):  # the held-out nodes must not shape it either
+            encoding = replace(encoding.for_store(training_store(store)), fingerprint=store.fingerprint)
+        graph = Graph(store, encoding)
         self._check_inputs(graph.label_input)
         return graph
 
@@ -188,7 +248,10 @@ class DataSettings:
         for known, schema, store in self._stores:
             if known == layout and encoding.schema in (schema, store.schema or schema):
                 return store
-        store = open_store(self.source, self.store_dir, *layout, encoding.schema, encoding.fingerprint)
+        options: dict[str, Any] = {"feature_dtype": self.feature_dtype, "memory": self.memory_bytes}
+        store = open_store(self.source, self.store_dir, *layout, encoding.schema, encoding.fingerprint, **options)
+        if self.task not in (None, store.task):
+            raise InputError(f"data.task is {self.task}, and the task of {store.title} is {store.task}; leave it out.")
         if isinstance(self.source, Path) and store.num_features and not encoding.use_features:
             raise InputError(f"{store.path} is a store with features; leave data.use_features true.")
         store = store if self.stage_dir is None else staged(store, self.stage_dir)

@@ -27,7 +27,7 @@ SAMPLE_ROWS = 4096
 LENGTH_KEYS = "trainer.max_epochs", "trainer.max_steps"
 VALIDATION_KEYS = "trainer.val_check_interval", "trainer.limit_val_batches", "trainer.callbacks", "lr_scheduler"
 STEP_KEYS = "trainer.val_check_interval", "trainer.limit_train_batches", "trainer.accumulate_grad_batches"
-BATCH_KEYS = "data.sampler", "data.hidden_share", "data.evaluation", *STEP_KEYS
+BATCH_KEYS = "data.sampler", "data.hidden_share", "data.evaluation", "data.sampled_validation", *STEP_KEYS
 BLOCK_KEYS = [f"model.network.{name}" for name in ("shallow", "layer_norm", "feed_forward", "expansion")]
 
 
@@ -50,19 +50,23 @@ class _Rules:
         self.graph, self.store, self.train = data.graph, data.graph.store, data.split("train")
         sample = self.store.features[:: math.ceil(self.store.num_nodes / SAMPLE_ROWS)]
         self.filled = np.count_nonzero(sample) / len(sample)  # features a node that are not 0
-        self.wide = self.store.num_features >= WIDE
+        self.filled += len(self.store.sparse.col) / self.store.num_nodes if self.store.sparse else 0
+        self.wide = self.graph.num_features >= WIDE
 
     def scaling(self) -> Iterator[Choice]:
-        if self.store.num_features and not self.sets("data.standardize", "data.normalize_rows", "data.feature_power"):
+        scalable = self.store.num_features or self.graph.edge_dim
+        if scalable and not self.sets("data.standardize", "data.normalize_rows", "data.feature_power"):
             yield Choice("each kind of column", {"data.standardize": True, "data.keep_zeros": True})
 
     def network(self) -> Iterator[Choice]:
-        labels, features = len(self.train), self.store.num_features
+        labels, features = len(self.train), self.graph.num_features
         scarce = labels < min(max(FEW_LABELS, LABELS_A_FEATURE * features), MANY_LABELS)
         words = self.wide and 2 * self.filled < features and not self.graph.label_input
         free = not self.sets(*BLOCK_KEYS, "optimizer.class_path")
         if scarce and words and free and _neighbors_agree(self.graph, self.train):
-            yield Choice(f"{labels:,} training labels on sparse features", _one_block(shallow=labels < FEW_LABELS))
+            # Beside rows that sum to 1, the 1 that marks a node's type would drown all else.
+            keys: Keys = {"data.normalize_rows": True} if labels < FEW_LABELS and not self.store.node_types else {}
+            yield Choice(f"{labels:,} training labels on sparse features", keys | _one_block(labels < FEW_LABELS))
             return
         strength = 0.1 if labels > MANY_LABELS else 0.5 if self.wide or labels < FEW_LABELS else 0.2
         keys = _network(heads=HEADS, hops=3, alpha=0.15, dropout=strength)
@@ -102,7 +106,7 @@ class _Rules:
         labels, task = self.store.labels, self.graph.task
         monitor = task.suited_monitor(labels[self.train], labels[self.store.splits["valid"]])
         if monitor != next(iter(task.metrics)) and not self.sets("trainer.limit_val_batches"):
-            yield Choice("one class that has most labels", {"model.monitor": monitor})
+            yield Choice("the balance of the labels", {"model.monitor": monitor})
 
 
 def _network(**arguments: Any) -> Keys:
@@ -115,18 +119,17 @@ def _one_block(shallow: bool) -> Keys:
     if shallow:
         keys |= _network(shallow=True, hops=10, alpha=0.1, share_weights=True, degree_normalization=True)
         keys |= _network(attention_scale=0.2, input_dropout=0.5, node_dropout=0.5)
-        keys = {"data.normalize_rows": True} | keys
     else:
         keys |= _network(hops=4, alpha=0.15, attention_scale=0.3, input_dropout=0.7, node_dropout=0.3)
     return keys | {"optimizer.class_path": "torch.optim.Adam", "optimizer.weight_decay": 0.0005 if shallow else 0.005}
 
 
 def _neighbors_agree(graph: Graph, train: np.ndarray) -> bool:
-    """Whether at least half of the edges between training nodes join equal labels. Under ten edges tell nothing."""
+    """Whether at least half of the edges between training nodes join like targets. Under ten edges tell nothing."""
     store, as_rows = graph.store, graph.task.as_inputs
     neighbors = [store.col[store.rowptr[node] : store.rowptr[node + 1]] for node in train]
     sources, targets = np.concatenate(neighbors), train.repeat(list(map(len, neighbors)))
     between = np.flatnonzero(store.in_split("train", sources) & (sources != targets))
     between = between[:: len(between) // SAMPLE_ROWS + 1]
-    agreement = (as_rows(store.labels[sources[between]]) * as_rows(store.labels[targets[between]])).sum()
-    return len(between) < 20 or 2 * agreement >= len(between)
+    ours, theirs = (as_rows(store.labels[ends[between]]) for ends in (targets, sources))
+    return len(between) < 20 or 2 * (ours * theirs).sum() >= (ours * ours).sum()

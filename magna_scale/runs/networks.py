@@ -39,6 +39,17 @@ def is_ours(network: nn.Module) -> bool:
     return type(network).__module__.startswith("magna_scale.")
 
 
+def edge_dim_of(network: nn.Module) -> int | None:
+    network = uncompiled(network)
+    edge_dim = next(filter(None, (getattr(module, "edge_dim", None) for module in network.modules())), None)
+    return edge_dim if edge_dim and "edge_attr" in inspect.signature(network.forward).parameters else None
+
+
+def takes_edge_features(network: nn.Module) -> bool:
+    """Any other network is run without them."""
+    return edge_dim_of(network) is not None
+
+
 @contextmanager
 def evaluating(network: nn.Module) -> Iterator[None]:
     """Eval mode without gradients. Afterwards each module has the mode that it had."""
@@ -55,6 +66,7 @@ def evaluating(network: nn.Module) -> Iterator[None]:
 def accepted_sizes(class_path: str, sizes: dict[str, int]) -> dict[str, int]:
     """A network that has other names for its input and output widths gets those from the config."""
     parameters = _parameters(class_path)
+    sizes = {name: size for name, size in sizes.items() if name != "edge_dim" or name in parameters}
     if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return sizes
     return {name: size for name, size in sizes.items() if name in parameters or name == "num_relations"}
@@ -84,6 +96,8 @@ def materialize(network: nn.Module, num_features: int, relations: bool) -> None:
     for module in caching:  # PyG's layers would keep these edges for good
         vars(module)["cached"] = False
     types = {"edge_type": torch.zeros(2, dtype=torch.long)} if relations else {}
+    if edge_dim := edge_dim_of(network):
+        types["edge_attr"] = torch.ones(2, max(edge_dim, 1))
     with evaluating(network):
         network(torch.ones(2, num_features), torch.tensor([[0, 1], [1, 0]]), **types)
     for module in caching:

@@ -13,7 +13,7 @@ from magna_scale.runs.checkpoint import KEY
 from magna_scale.runs.data_settings import DataSettings
 from magna_scale.runs.directory import RunDirectory
 
-SPLIT_KEYS = "split_column", "split_seed", "valid_share", "test_share"
+SPLIT_KEYS = "split_column", "split_seed", "valid_share", "test_share", "split_by_date"
 
 
 def data_warnings(graph: Graph) -> Iterator[str]:

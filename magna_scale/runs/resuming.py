@@ -112,6 +112,7 @@ def _renamed(before: Schema | None, after: Schema | None) -> Iterator[str]:
 def _names(schema: Schema) -> dict[str, list[str]]:
     return {
         "classes": list(map(str, schema["classes"])),
+        "edge features": list(map(column_key, schema.get("edge_columns", []))),
         "relations": schema["relations"] or [],
         "features": [column_key(feature["name"]) for feature in schema["features"]],
         "categories": [name for feature in schema["features"] for name in feature["categories"]],

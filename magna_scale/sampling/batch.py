@@ -10,6 +10,8 @@ from torch import Tensor
 
 from magna_scale.adjacency import Adjacency
 from magna_scale.data.graph import Graph
+from magna_scale.nn.conv import given
+from magna_scale.ops.sparse import moved
 from magna_scale.sampling.subgraph import Subgraph
 
 if TYPE_CHECKING:
@@ -33,21 +35,23 @@ class BatchBuilder:
 
     def __init__(self, graph: Graph, gpu: torch.device | None) -> None:
         self.graph, self.gpu = graph, gpu
+        self.numbers_edges = bool(graph.num_relations or graph.edge_dim)
         self.stream = None if gpu is None else torch.cuda.Stream(gpu)
 
     def start(self, subgraph: Subgraph) -> PendingBatch:
         """The first ``batch_size`` nodes are the targets. Only they have a ``y``, so no other can leak."""
         n_id, num_targets, rowptr, col, edges, _ = subgraph
-        y: np.ndarray = np.full(len(n_id), self.graph.task.unknown, self.graph.task.dtype)
-        y[:num_targets] = self.graph.store.labels[n_id[:num_targets]]
+        store, task = self.graph.store.scattered, self.graph.task
+        y: np.ndarray = np.full((len(n_id), *store.labels.shape[1:]), task.unknown, task.dtype)
+        store.request(store.labels, n_id[:num_targets])
+        y[:num_targets] = task.encode(store.labels[n_id[:num_targets]])
         fields = {"y": torch.from_numpy(y), "n_id": torch.from_numpy(n_id)}
         resident = None if self.gpu is None else self.graph.resident
         if resident is None:
             fields["x"] = self.graph.features(n_id)
-        if (edge_type := self.graph.edge_type(edges)) is not None:
-            fields["edge_type"] = edge_type
+        fields |= given(edge_type=self.graph.edge_type(edges), edge_attr=self.graph.edge_attr(edges))
         if self.stream is None:
-            adjacency = Adjacency._from_csr(rowptr, col, None if edge_type is None else np.arange(len(col)))
+            adjacency = Adjacency._from_csr(rowptr, col, np.arange(len(col)) if self.numbers_edges else None)
             adjacency.whole_degrees = partial(self.graph.degrees, fields["n_id"])
             adjacency.with_self_loops().by_source()  # both are cached, and a GPU does them itself
             return PendingBatch({**fields, "batch_size": num_targets}, adjacency)
@@ -60,7 +64,7 @@ class BatchBuilder:
 
         torch.cuda.set_device(self.gpu)  # a new thread starts on GPU 0, and would open a context there
         with torch.cuda.stream(self.stream):
-            sent = {name: upload(tensor) for name, tensor in fields.items()}
+            sent = {name: moved(tensor, upload) for name, tensor in fields.items()}
             adjacency = Adjacency._from_csr(rowptr, col, None)._moved(upload)
             arrived = self.stream.record_event()
         adjacency.whole_degrees = partial(self.graph.degrees, sent["n_id"])
@@ -77,8 +81,9 @@ class BatchBuilder:
                 tensor.record_stream(compute)
             if pending.resident is not None:
                 batch.x = pending.resident.index_select(0, batch.n_id)
-            if self.graph.num_relations is not None:
+            if self.numbers_edges:
                 adjacency.edge_id = torch.arange(adjacency.num_edges, device=self.gpu)
+            if self.graph.num_relations is not None:
                 adjacency.checked_types = batch.edge_type, self.graph.num_relations
         return batch
 
@@ -88,5 +93,12 @@ def hide_labels(batch: "Data", share: float, graph: Graph) -> None:
     targets, device = slice(batch.batch_size), batch.x.device
     generator = torch.Generator(device).manual_seed(batch.seed + 1)  # dropout has the seed itself
     shown = torch.rand(batch.batch_size, generator=generator, device=device) >= share
-    batch.x[targets, graph.store.num_features :] *= shown[:, None]
-    batch.y[targets].masked_fill_(shown, graph.task.unknown)
+    first = graph.num_inputs - graph.task.width
+    if batch.x.is_sparse_csr:
+        rowptr, col = batch.x.crow_indices(), batch.x.col_indices()
+        rows = torch.searchsorted(rowptr, torch.arange(len(col), dtype=rowptr.dtype, device=device), right=True) - 1
+        kept = torch.cat([shown, shown.new_ones(len(batch.x) - len(shown))])
+        batch.x.values().mul_(kept.index_select(0, rows) | (col < first))
+    else:
+        batch.x[targets, first:] *= shown[:, None]
+    batch.y[targets].masked_fill_(shown if batch.y.dim() == 1 else shown[:, None], graph.task.unknown)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from magna_scale.data.partition import metis_parts
+from magna_scale.data.partition import cached_parts
 from magna_scale.data.store import Store
 from magna_scale.errors import InputError, check_choice, check_count
 from magna_scale.native.csr import group_by
@@ -20,8 +20,8 @@ class ClusterSampler(Sampler):
     Args:
         num_parts: How many parts to cut the graph into.
         batch_size: Parts in a batch.
-        partitioner: metis keeps most edges inside the parts, and runs once for a graph. random draws
-            new parts each epoch, and suits only dense graphs.
+        partitioner: metis keeps most edges inside the parts, and runs once for a graph. streaming keeps
+            somewhat fewer, in far less time and memory. random draws new parts each epoch, and suits only dense graphs.
         num_neighbors: How many neighbors each target draws, inside the parts or outside, and then each new node,
             hop by hop; -1 takes all. They join the batch. null keeps to the parts.
         max_edges: The most edges in a batch. Past it, the nodes with the most edges keep a random sample of them.
@@ -41,7 +41,7 @@ class ClusterSampler(Sampler):
     ) -> None:
         check_count("num_parts", num_parts)
         check_count("batch_size", batch_size)
-        check_choice("partitioner", partitioner, ("metis", "random"))
+        check_choice("partitioner", partitioner, ("metis", "streaming", "random"))
         if num_neighbors is not None:
             check_fan_outs(num_neighbors)
         check_count("max_edges", max_edges)
@@ -57,18 +57,19 @@ class ClusterSampler(Sampler):
                 f"num_parts is {self.num_parts}, but {store.title} has only {store.num_nodes} nodes; "
                 "lower data.sampler.num_parts."
             )
-        if self.partitioner == "metis":
-            metis_parts(store, self.num_parts)
+        if self.partitioner != "random":
+            cached_parts(store, self.num_parts, self.partitioner)
 
     def num_batches(self, targets: np.ndarray) -> int:
         return -(-self.num_parts // self.batch_size)
 
     def epoch(self, store: Store, targets: np.ndarray, key: tuple[int, int]) -> Callable[[int], Subgraph]:
         random = np.random.default_rng(key)
-        if self.partitioner == "metis":
-            parts = metis_parts(store, self.num_parts)
+        if self.partitioner == "random":
+            random.shuffle(parts := np.arange(store.num_nodes, dtype=np.int32))
+            parts %= self.num_parts
         else:
-            parts = (random.permutation(store.num_nodes) % self.num_parts).astype(np.int32)
+            parts = cached_parts(store, self.num_parts, self.partitioner)
         join, order = self.joiner(store, targets, parts), random.permutation(self.num_parts)
 
         def batch(position: int) -> Subgraph:
@@ -81,7 +82,7 @@ class ClusterSampler(Sampler):
         self, store: Store, targets: np.ndarray, parts: np.ndarray
     ) -> Callable[[np.ndarray, np.ndarray], Subgraph]:
         """The function from some of ``parts`` [N], and a random state, to their batch."""
-        starts, members = group_by(parts, self.num_parts)
+        starts, members = group_by(parts, self.num_parts, np.int32)
         is_target = target_mask(store, targets)
 
         def join(chosen: np.ndarray, state: np.ndarray) -> Subgraph:

@@ -28,6 +28,7 @@ def fan_out(
     edges: list[np.ndarray] = []
     for most in num_neighbors:
         frontier, known = n_id[drawing], len(n_id)
+        store.request(store.rowptr, frontier, 2)
         firsts = store.rowptr[frontier]
         degrees = store.rowptr[frontier + 1] - firsts
         wanted = degrees if most < 0 else np.minimum(degrees, min(most, len(store.col)))
@@ -36,6 +37,7 @@ def fan_out(
         edges.append(np.empty(counts.sum(), np.int64))
         cut += int(wanted.sum()) - len(edges[-1])
         draw(firsts, degrees, counts, state, edges[-1])
+        store.request(store.col, edges[-1])
         # Reading all sources at once lets the processor overlap their cache misses.
         sources.append(store.col.take(edges[-1]))
         n_id = renumber(sources[-1], n_id, store.num_nodes)

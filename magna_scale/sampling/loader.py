@@ -152,7 +152,7 @@ class BatchLoader:
         with self._ahead.lock:
             if (subgraph_at := plans.get(epoch)) is None:
                 seed = self.seed, epoch if self.shuffle else 0
-                subgraph_at = plans[epoch] = self.method.epoch(self.graph.store, self.targets, seed)
+                subgraph_at = plans[epoch] = self.method.epoch(self.graph.store.scattered, self.targets, seed)
         subgraph = subgraph_at(position % self.num_batches)
         if position >= self.num_batches:
             subgraph = subgraph._replace(num_targets=0, cut=0)

@@ -20,19 +20,22 @@ class Subgraph(NamedTuple):
     num_targets: int
     rowptr: np.ndarray  # [n + 1] int64
     col: np.ndarray  # [e] int32
-    edges: np.ndarray  # [e] int64, positions in the store; may be empty if its edges have no types
+    edges: np.ndarray  # [e] int64, positions in the store; may be empty if its edges have no types or features
     cut: int  # edges left out to keep to the budget
 
 
 def induced(store: Store, n_id: np.ndarray, num_targets: int, budget: int, state: np.ndarray) -> Subgraph:
     """The distinct nodes ``n_id`` with the edges among them. Past ``budget``, those with the most keep a sample."""
+    store.request(store.rowptr, n_id, 2)
     firsts = store.rowptr[n_id]
     degrees = store.rowptr[n_id + 1] - firsts
-    # Two nodes can have an edge of each type between them, and a search finds only one.
-    most = np.minimum(degrees, len(n_id) * max(store.num_edge_types, 1))
-    longest = int(degrees.max(initial=0)) if store.num_edge_types > 1 else HUB * len(n_id)
+    # Two nodes can have an edge of each type between them, or with features any number, and a search finds only one.
+    plain = store.edge_attr is None
+    most = np.minimum(degrees, len(n_id) * max(store.num_edge_types, 1)) if plain else degrees
+    longest = HUB * len(n_id) if plain and store.num_edge_types <= 1 else int(degrees.max(initial=0))
+    store.request(store.col, firsts, degrees * (degrees <= longest))
     col = np.empty(min(most.sum(), budget), np.int32)
-    edges = np.empty(0 if store.direction is None and store.edge_type is None else len(col), np.int64)
+    edges = np.empty(0 if plain and store.direction is None and store.edge_type is None else len(col), np.int64)
     # A bit for each node, which it shares with few others of the graph, rules out most edges quickly.
     bits = np.zeros(1 << (min(64 * len(n_id), store.num_nodes) // 8).bit_length(), np.uint8)
     np.bitwise_or.at(bits, (n_id >> 3) & (len(bits) - 1), (1 << (n_id & 7)).astype(np.uint8))

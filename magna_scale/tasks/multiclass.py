@@ -4,8 +4,7 @@ The metrics are torchmetrics', which the tests compare them with. Importing it w
 """
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from magna_scale.errors import InputError, listing
+from magna_scale.errors import InputError
 from magna_scale.tasks.task import Metric, Tally, Task
 
 ClassWeights = dict[str | int, float] | str | None
@@ -56,8 +55,7 @@ def check_class_weights(weights: ClassWeights) -> None:
 class Multiclass(Task):
     """Targets are places in ``classes``, and outputs are logits."""
 
-    classes: Sequence[str] | Sequence[int]
-
+    name: ClassVar[str] = "multiclass"
     metrics: ClassVar[Mapping[str, Metric]] = {
         "accuracy": Metric("accuracy", accuracy),
         "macro_f1": Metric("macro-F1", macro_f1),
@@ -67,8 +65,8 @@ class Multiclass(Task):
     unknown: ClassVar[int] = -1
 
     @property
-    def width(self) -> int:
-        return len(self.classes)
+    def reported(self) -> list[str]:
+        return [name for name in self.metrics if self.width == 2 or name != "roc_auc"]
 
     def known(self, targets: Tensor) -> Tensor:
         return targets != self.unknown
@@ -85,16 +83,8 @@ class Multiclass(Task):
 
     def loss_weights(self, wanted: dict[str | int, float] | str, train: np.ndarray) -> Tensor:
         """Scaled to a mean of 1 over the training labels, so that a batch's loss is still divided by its node count."""
-        counts, names = np.bincount(train, minlength=self.width), list(map(str, self.classes))
-        if isinstance(wanted, str):
-            vector = 1 / counts.clip(min=1)
-        else:
-            vector = np.ones(len(names))
-            for name, weight in wanted.items():
-                if str(name) not in names:
-                    hint = " Put yes, no, true and false in quotes." * isinstance(name, bool)
-                    raise InputError(f"model.class_weights names {name!r}; the classes are: {listing(names)}.{hint}")
-                vector[names.index(str(name))] = weight
+        counts = np.bincount(train, minlength=self.width)
+        vector = 1 / counts.clip(min=1) if isinstance(wanted, str) else self.weights_by_name(wanted)
         return torch.from_numpy(vector * len(train) / (vector @ counts))
 
     def disagreement(self, passes: list[Tensor], temperature: float) -> Tensor:
@@ -128,14 +118,26 @@ class Multiclass(Task):
             "width": torch.tensor([self.width]),
         }
 
-    def probabilities(self, outputs: Tensor) -> Tensor:
+    def official_inputs(self, tally: Tally) -> tuple[Tensor, Tensor]:
+        return tally["predicted"], tally["targets"]
+
+    def estimates(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(1)
 
-    def predictions(self, probabilities: np.ndarray) -> np.ndarray:
+    def from_spread(self, rows: Tensor) -> Tensor:
+        return rows.clamp_(min=torch.finfo(rows.dtype).tiny).log_()
+
+    def truth(self, targets: np.ndarray) -> np.ndarray:
+        return self.as_inputs(targets)
+
+    def predictions(self, estimates: np.ndarray) -> np.ndarray:
         names = np.array(self.classes, object if isinstance(self.classes[0], str) else np.int64)
-        return names[probabilities.argmax(axis=1)]
+        return names[estimates.argmax(axis=1)]
+
+    def describe(self, row: np.ndarray) -> str:
+        if row.ndim == 0:
+            return str(self.classes[int(row)])
+        return f"class {self.classes[int(row.argmax())]}, with probability {row.max():.1%}"
 
     def columns(self) -> list[str]:
-        """If two names differ only in their letter case, which DuckDB's columns cannot, all get their number too."""
-        clash = max(Counter(str(name).lower() for name in self.classes).values()) > 1
-        return [f"probability_{f'{number}_' * clash}{name}" for number, name in enumerate(self.classes)]
+        return self.titles("probability")

@@ -15,5 +15,7 @@ def official_score(dataset: str, predicted: Tensor, labels: Tensor) -> dict[str,
     assert spec.loader is not None
     module = module_from_spec(spec)
     spec.loader.exec_module(module)
-    score = module.Evaluator(dataset).eval({"y_true": labels[:, None], "y_pred": predicted[:, None]})
-    return {"version": ogb.version, **score}
+    score = module.Evaluator(dataset).eval(
+        {"y_true": labels.reshape(len(labels), -1), "y_pred": predicted.reshape(len(labels), -1)}
+    )
+    return {"version": ogb.version, **{name: float(value) for name, value in score.items()}}

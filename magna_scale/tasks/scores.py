@@ -1,13 +1,24 @@
-"""The scores of a split, from the tallies of its batches."""
+"""The kinds of task, and the scores of a split from the tallies of its batches."""
 
 from collections.abc import Mapping
 
 import torch
+from torch import Tensor
 
 from magna_scale.tasks.multiclass import Multiclass
-from magna_scale.tasks.task import Metric, Scores, Tally
+from magna_scale.tasks.multilabel import Multilabel
+from magna_scale.tasks.regression import Regression
+from magna_scale.tasks.task import Metric, Scores, Tally, Task
 
-METRICS: Mapping[str, Metric] = {**Multiclass.metrics}  # of every kind of task
+TASKS: Mapping[str, type[Task]] = {task.name: task for task in (Multiclass, Multilabel, Regression)}
+METRICS: Mapping[str, Metric] = {name: each for task in TASKS.values() for name, each in task.metrics.items()}
+TALLIED_CELLS = 2**24
+
+
+def tallies_of(task: Task, outputs: Tensor, targets: Tensor) -> list[Tally]:
+    """A block of rows at a time, since a loss takes as much memory as its outputs."""
+    rows = max(TALLIED_CELLS // max(outputs.size(1), 1), 1)
+    return list(map(task.tally, outputs.split(rows), targets.split(rows)))
 
 
 def joined(tallies: list[Tally]) -> Tally:

@@ -1,11 +1,15 @@
 """What every kind of target offers. Nothing outside this package knows what a target or an output means."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from torch import Tensor
+
+from magna_scale.errors import InputError, listing
 
 Tally = dict[str, Tensor]  # what the metrics need of some scored nodes
 Scores = dict[str, float]
@@ -15,6 +19,7 @@ class Metric(NamedTuple):
     title: str
     compute: Callable[[Tally], float | None]  # None where it is not defined
     higher_is_better: bool = True
+    layout: str = ".2%"  # in which it is printed
 
     @property
     def mode(self) -> str:
@@ -26,17 +31,31 @@ class Metric(NamedTuple):
         return value if self.higher_is_better else -value
 
 
+@dataclass(frozen=True)
 class Task(ABC):
-    """Outputs are a network's rows [n, width]. Targets are the store's, with a row for each node."""
+    """Outputs are a network's rows [n, width]. Targets have a row for each node, as arrays or, encoded, as tensors."""
 
+    classes: Sequence[str] | Sequence[int]  # the name of each output
+
+    name: ClassVar[str]  # in data.task
     metrics: ClassVar[Mapping[str, Metric]]  # the first is the headline
     dtype: ClassVar[type]  # of the targets, in a store and in a batch
     unknown: ClassVar[float]  # in the place of a target that a node does not have, or does not show
+    has_probabilities: ClassVar[bool] = True  # whether its estimates are such
 
     @property
-    @abstractmethod
     def width(self) -> int:
         """How many outputs a node has."""
+        return len(self.classes)
+
+    @property
+    def reported(self) -> list[str]:
+        """The metrics that some validation nodes could define."""
+        return list(self.metrics)
+
+    def encode(self, targets: np.ndarray) -> np.ndarray:
+        """The store's targets as the loss takes them."""
+        return targets
 
     @abstractmethod
     def known(self, targets: Tensor) -> Tensor:
@@ -44,7 +63,7 @@ class Task(ABC):
 
     @abstractmethod
     def as_inputs(self, targets: np.ndarray) -> np.ndarray:
-        """Known targets as rows [n, width] float32, to give to the network or to spread over the graph."""
+        """The store's targets of such nodes as rows [n, width] float32, to give to the network."""
 
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
@@ -60,7 +79,7 @@ class Task(ABC):
 
     @abstractmethod
     def check_monitor(self, monitor: str, targets: np.ndarray, dataset: str) -> None:
-        """Refuse a metric that these validation targets leave undefined."""
+        """Refuse one of ``metrics`` that these validation targets leave undefined."""
 
     @abstractmethod
     def suited_monitor(self, train: np.ndarray, valid: np.ndarray) -> str:
@@ -70,13 +89,72 @@ class Task(ABC):
     def tally(self, outputs: Tensor, targets: Tensor) -> Tally:
         """It has ``targets`` and the summed ``loss`` [1]. The tallies of several batches are joined end to end."""
 
-    @abstractmethod
-    def probabilities(self, outputs: Tensor) -> Tensor: ...
+    def official_inputs(self, tally: Tally) -> tuple[Tensor, Tensor]:
+        """The predictions and the targets, as ogb's Evaluator takes them."""
+        return tally["outputs"], tally["targets"]
 
     @abstractmethod
-    def predictions(self, probabilities: np.ndarray) -> np.ndarray:
+    def estimates(self, outputs: Tensor) -> Tensor:
+        """Probabilities, or numbers in the user's units."""
+
+    def to_spread(self, outputs: Tensor) -> Tensor:
+        """The rows that Correct & Smooth works on."""
+        return self.estimates(outputs)
+
+    @abstractmethod
+    def from_spread(self, rows: Tensor) -> Tensor:
+        """Outputs again, from what it has made of them, which may be overwritten."""
+
+    @abstractmethod
+    def truth(self, targets: np.ndarray) -> np.ndarray:
+        """The store's targets as such rows, with NaN for what is unknown."""
+
+    @abstractmethod
+    def predictions(self, estimates: np.ndarray) -> np.ndarray:
         """Each node's answer, under the user's names."""
 
     @abstractmethod
+    def describe(self, row: np.ndarray) -> str:
+        """One node's target in the store, or its estimates, for a reader."""
+
+    @abstractmethod
     def columns(self) -> Sequence[str]:
-        """The title of each column of the probabilities."""
+        """The title of each column of the estimates."""
+
+    def own_monitor(self, monitor: str) -> str:
+        """``model.monitor``'s default stands for the headline of a task that has no accuracy."""
+        if monitor in self.metrics:
+            return monitor
+        if monitor != "accuracy":
+            raise InputError(
+                f"model.monitor is {monitor}, and data.task is {self.name}; set it to one of: {listing(self.metrics)}."
+            )
+        return next(iter(self.metrics))
+
+    def titles(self, prefix: str) -> list[str]:
+        """If two names differ only in their letter case, which DuckDB's columns cannot, all get their number too."""
+        clash = max(Counter(str(name).lower() for name in self.classes).values()) > 1
+        return [f"{prefix}_{f'{number}_' * clash}{name}" for number, name in enumerate(self.classes)]
+
+    def weights_by_name(self, wanted: dict[str | int, float]) -> np.ndarray:
+        names, vector = list(map(str, self.classes)), np.ones(self.width)
+        for name, weight in wanted.items():
+            if str(name) not in names:
+                hint = " Put yes, no, true and false in quotes." * isinstance(name, bool)
+                raise InputError(f"model.class_weights names {name!r}; the classes are: {listing(names)}.{hint}")
+            vector[names.index(str(name))] = weight
+        return vector
+
+
+@dataclass(frozen=True)
+class ColumnTask(Task):
+    """Its targets have a column for each output, and any cell may be unknown."""
+
+    dtype: ClassVar[type] = np.float32
+    unknown: ClassVar[float] = np.nan
+
+    def known(self, targets: Tensor) -> Tensor:
+        return ~targets.isnan().all(1)
+
+    def truth(self, targets: np.ndarray) -> np.ndarray:
+        return self.encode(targets)

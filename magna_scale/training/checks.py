@@ -1,4 +1,4 @@
-"""What NodeClassifier needs of its data and its network, refused in plain words."""
+"""What NodeModel needs of its data and its network, refused in plain words."""
 
 import warnings
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from magna_scale.data.encoding import Encoding
 from magna_scale.data.graph import Graph
 from magna_scale.errors import InputError
-from magna_scale.inference.exact import choose_allocator, is_plain_magna
+from magna_scale.inference.exact import choose_route, is_plain_magna
 from magna_scale.runs.provenance import data_warnings
 from magna_scale.training.datamodule import GraphDataModule
 
@@ -18,7 +18,7 @@ def check_validation(network: nn.Module, data: GraphDataModule, monitor: str, wo
     graph, nodes = data.graph, data.split("valid")
     graph.task.check_monitor(monitor, graph.store.labels[nodes], graph.store.title)
     if is_plain_magna(network) and data.evaluates_exactly():
-        choose_allocator(network, graph, len(nodes), data.chunk_size, data.budget(), world_size)
+        choose_route(network, graph, len(nodes), data.chunk_size, data.budget(), world_size)
 
 
 def check_loaders(loaders: Any, trained: Encoding | None) -> None:
@@ -41,7 +41,7 @@ def check_batch(batch: Any) -> None:
     """A PyG ``Batch`` has a ``batch_size`` too, but it counts graphs."""
     if not hasattr(batch, "n_id"):
         raise InputError(
-            "NodeClassifier takes batches with n_id, whose first batch_size nodes are the targets. "
+            "NodeModel takes batches with n_id, whose first batch_size nodes are the targets. "
             "Use GraphDataModule, or a loader like PyG's NeighborLoader."
         )
 

@@ -8,8 +8,8 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.tasks.scores import METRICS
-from magna_scale.training.classifier import NodeClassifier
 from magna_scale.training.datamodule import GraphDataModule
+from magna_scale.training.node_model import NodeModel
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +30,10 @@ class ConsoleReporter(Callback):
         log.info(f"Run directory: {self.run.path}")
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, NodeClassifier)
+        assert isinstance(module, NodeModel)
         if trainer.progress_bar_callback is None and not trainer.sanity_checking:
-            score = (
-                f"validation {METRICS[module.monitor].title} on {self.store.title} {module.scores[module.monitor]:.2%}"
-            )
+            metric = METRICS[module.monitor]
+            score = f"validation {metric.title} on {self.store.title} {module.scores[module.monitor]:{metric.layout}}"
             log.info(f"Step {trainer.global_step}: {score}")
 
     def conclude(self, trainer: Trainer, epochs: int, best: dict[str, Any]) -> None:
@@ -44,8 +43,8 @@ class ConsoleReporter(Callback):
         log.info(f"Finished after {trainer.global_step} steps in {epochs} epochs{why}.")
         if best:
             module = trainer.lightning_module
-            assert isinstance(module, NodeClassifier)
-            score = f"{best[module.monitor]:.2%}, in epoch {best['epoch']}"
+            assert isinstance(module, NodeModel)
+            score = f"{best[module.monitor]:{METRICS[module.monitor].layout}}, in epoch {best['epoch']}"
             log.info(f"Best validation {METRICS[module.monitor].title} on {self.store.title}: {score}.")
         if self.run.best.exists():
             log.info(f"Next: magna-scale test --ckpt_path {shlex.quote(str(self.run.best))}")

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 
-from magna_scale.data.datasets import open_store
 from magna_scale.data.encoding import Encoding
+from magna_scale.data.graph import Graph
 from magna_scale.data.readers.tables.source import TableSource
 from magna_scale.inference.budget import FLOAT, Budget, budget_of, free_gpu_bytes
 from magna_scale.inference.evaluation import Request
@@ -16,7 +16,7 @@ from magna_scale.runs.checkpoint import state_as_encoding
 from magna_scale.runs.data_settings import DataSettings
 from magna_scale.sampling.loader import BatchLoader
 from magna_scale.training.loaders import ExactBatch, FixedLoader
-from magna_scale.training.resources import least_free_gpu_bytes, sampling_threads
+from magna_scale.training.resources import least_free_gpu_bytes, least_of_ranks, sampling_threads
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -25,31 +25,33 @@ EDGE_BYTES = 16  # on a GPU: its source, its target and its relation
 
 
 class GraphDataModule(DataSettings, LightningDataModule):
-    """Serves a graph to NodeClassifier. It is downloaded and converted when first needed.
+    """Serves a graph to NodeModel. It is downloaded and converted when first needed.
 
     While a Trainer evaluates a trained classifier on it, the graph is read as the training graph was.
     """
 
     _agreed_gpu_bytes: int | None = None
+    _agreed_host_bytes: int | None = None
+    _ends_fit = False  # whether a ``validate`` is the last validation of a run
 
     @classmethod
-    def from_data(cls, data: "Data", **options: Any) -> Self:
-        """Serve a PyG ``Data`` with ``edge_index`` and any of ``x``, ``y``, ``edge_type`` and the three masks.
+    def from_data(cls, data: "Data", *, edge_features: bool = False, sparse: bool = False, **options: Any) -> Self:
+        """Serve a PyG ``Data`` with ``edge_index`` and any of ``x``, ``y``, ``edge_type`` and the masks.
 
-        A negative ``y`` is no label. The options are the constructor's, and ``x`` is scaled only with ``standardize``.
+        ``edge_features`` adds its ``edge_attr`` and ``edge_weight``, and ``sparse`` lets a sparse ``x`` stay so.
+        A ``HeteroData`` becomes one graph with typed edges. A negative class or label, or NaN, is no target.
+        The options are the constructor's, and ``x`` is scaled only with ``standardize``.
         The graph is copied into a store, which checkpoints name as their dataset.
         """
         from magna_scale.data.readers.pyg import DataSource
 
-        plan = cls(**options)
-        return cls(
-            str(open_store(DataSource(data), plan.store_dir, plan.symmetrize, plan.use_features).path), **options
-        )
+        source = DataSource(data, options.get("task"), edge_features, sparse)
+        return cls(str(cls(**options).store_of(source)), **options)
 
     def prepare_data(self) -> None:
         """Download, convert and partition, as far as that is not done yet."""
         if self.trainer is None or self.trainer.state.fn == "fit":
-            self.sampler.prepare(self.graph.store)
+            self.sampler.prepare(self.training_graph.store)
         elif not isinstance(self.source, TableSource):  # tables wait for the encoding of a checkpoint that may follow
             store = self.graph.store
             if self.evaluation == "sampled":
@@ -59,22 +61,29 @@ class GraphDataModule(DataSettings, LightningDataModule):
         if self.trainer is not None:  # ranks must agree on the batches, even if nobody set a seed
             self.seed = self.trainer.strategy.broadcast(self.seed)
             self._agreed_gpu_bytes = None if self._gpu is None else least_free_gpu_bytes(self.trainer)
+            if self.trainer.world_size > 1:
+                self._agreed_host_bytes = least_of_ranks(self.trainer, int(min(self.memory_bytes, 2**62)))
 
     def teardown(self, stage: str) -> None:
         if self._graph is not None:
             self._graph.release()
+            self._training = None
             if self._opened_with is not None and self._opened_with.schema:  # its ids and classes stay as they were read
                 self.trained_encoding = self._opened_with
 
     def train_dataloader(self) -> BatchLoader:
-        train, share = self.split("train"), self.hidden_share if self.graph.label_input else None
-        options = self._loader_options()
+        self.split("train")  # which refuses an empty one
+        graph, share = self.training_graph, self.hidden_share if self.graph.label_input else None
+        train, options = graph.store.splits["train"], self._loader_options(graph)
         if self.trainer is not None:
             options["num_epochs"] = math.inf if self.trainer.max_epochs in (None, -1) else self.trainer.max_epochs
             options["shuffle"] = not self.trainer.overfit_batches  # type: ignore[attr-defined]
-        if self._gpu is not None and 8 * EDGE_BYTES * len(self.graph.store.col) < self._free_gpu_bytes():
+        if (
+            self._gpu is not None
+            and 8 * (EDGE_BYTES + 8 * bool(self.edge_dim)) * len(self.graph.store.col) < self._free_gpu_bytes()
+        ):
             self.graph.keep_edges()  # from one validation to the next
-        return BatchLoader(self.graph, self.sampler, train, seed=self.seed, hidden_share=share, **options)
+        return BatchLoader(graph, self.sampler, train, seed=self.seed, hidden_share=share, **options)
 
     def val_dataloader(self) -> ExactBatch | BatchLoader:
         return self._evaluating(self.split("valid"))
@@ -86,26 +95,30 @@ class GraphDataModule(DataSettings, LightningDataModule):
         return self._evaluating(np.arange(self.graph.store.num_nodes))
 
     def to_data(self) -> "Data":
-        """The whole graph, with ``x``, ``y``, ``edge_index`` and, with relations, ``edge_type``.
+        """The whole graph, with ``x``, ``y``, ``edge_index`` and any ``edge_type`` and ``edge_attr``.
 
-        ``x`` is scaled by this module's settings and this graph's statistics, which need not be a checkpoint's.
+        ``x`` and ``edge_attr`` are scaled by this module's settings and this graph's statistics, which need not be
+        a checkpoint's. ``y`` is in your units.
         """
         from torch_geometric.data import Data
 
         graph = self.graph
-        x, y = graph.features(np.arange(graph.store.num_nodes)), torch.tensor(graph.store.labels)
-        return Data(x, graph.adjacency(typed=False).edge_index(), y=y, edge_type=graph.edge_type())
+        nodes, edge_index = np.arange(graph.store.num_nodes), graph.adjacency(typed=False).edge_index()
+        y = torch.from_numpy(graph.store.labels.astype(graph.task.dtype))
+        return Data(graph.features(nodes), edge_index, graph.edge_attr(), y, edge_type=graph.edge_type())
 
     def budget(self) -> Budget:
         """What exact evaluation may use."""
         local_ranks = 1 if self.trainer is None else self.trainer.num_devices
-        return budget_of(self, self._free_gpu_bytes() - self._resident_bytes(), local_ranks)
+        budget = budget_of(self, self._free_gpu_bytes() - self._resident_bytes(), local_ranks)
+        return budget._replace(host_bytes=self._agreed_host_bytes or budget.host_bytes)
 
     def evaluates_exactly(self) -> bool:
         """In a one-rank fit on the whole graph, its kept batch is exact too, and quicker than going head by head."""
-        trainer = self.trainer
-        whole = self.sampler.constant and trainer is not None and trainer.state.fn == "fit" and trainer.world_size == 1
-        return self.evaluation == "exact" and not whole
+        if self.trainer is None or self.trainer.state.fn != "fit":
+            return self.evaluation == "exact" and not (self.sampled_validation and self._ends_fit)
+        whole = self.sampler.constant and self.trainer.world_size == 1
+        return self.evaluation == "exact" and not (whole or self.sampled_validation)
 
     def state_dict(self) -> dict[str, Any]:
         store, rows = self.graph.store, self.graph.encoding.scaling
@@ -128,15 +141,15 @@ class GraphDataModule(DataSettings, LightningDataModule):
     def _evaluating(self, nodes: np.ndarray) -> ExactBatch | BatchLoader:
         if self.evaluates_exactly():
             return ExactBatch(Request(self.graph, nodes, self.chunk_size, self.budget()))
-        return FixedLoader(self.graph, self.sampler, nodes, seed=0, **self._loader_options())
+        return FixedLoader(self.graph, self.sampler, nodes, seed=0, **self._loader_options(self.graph))
 
-    def _loader_options(self) -> dict[str, Any]:
+    def _loader_options(self, graph: Graph) -> dict[str, Any]:
         options: dict[str, Any] = {"num_workers": 1}
         if (trainer := self.trainer) is not None:
             options.update(rank=trainer.global_rank, world_size=trainer.world_size, device=self._gpu)
             options.update(num_workers=sampling_threads(trainer))
-        if self._gpu is not None and self._resident_bytes():
-            self.graph.keep_features_on(self._gpu)
+        if self._gpu is not None and self._resident_bytes() and graph is self.training_graph:
+            graph.keep_features_on(self._gpu)
         return options if self.num_workers is None else {**options, "num_workers": self.num_workers}
 
     @property
@@ -154,4 +167,4 @@ class GraphDataModule(DataSettings, LightningDataModule):
         if wanted is None:  # the full graph's one batch holds them all anyway
             wanted = not self.sampler.constant and 4 * needed < self._free_gpu_bytes()
         batches = self.evaluation == "sampled" or (self.trainer is not None and self.trainer.state.fn == "fit")
-        return needed if wanted and batches else 0
+        return needed if wanted and batches and self.graph.store.sparse is None else 0

@@ -7,12 +7,12 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from magna_scale.data.extremes import extreme_feature
 from magna_scale.errors import InputError
-from magna_scale.training.classifier import NodeClassifier
+from magna_scale.training.node_model import NodeModel
 
 
 class StopIfDiverged(Callback):
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, NodeClassifier)
+        assert isinstance(module, NodeModel)
         self._check(trainer, module.scores["loss"])
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:

@@ -26,7 +26,10 @@ def _cores_of_rank(trainer: Trainer) -> int:
     return int(os.environ.get("SLURM_CPUS_ON_NODE", allowed)) // trainer.num_devices
 
 
+def least_of_ranks(trainer: Trainer, value: int) -> int:
+    """All ranks must call this together. They then make the same choices, and refuse together."""
+    return int(trainer.strategy.reduce(torch.tensor(value, device=trainer.strategy.root_device), reduce_op="min"))
+
+
 def least_free_gpu_bytes(trainer: Trainer) -> int:
-    """Over all ranks, which must call this together. They then make the same choices, and refuse together."""
-    device = trainer.strategy.root_device
-    return int(trainer.strategy.reduce(torch.tensor(free_gpu_bytes(device), device=device), reduce_op="min"))
+    return least_of_ranks(trainer, free_gpu_bytes(trainer.strategy.root_device))

@@ -15,7 +15,7 @@ from magna_scale.runs.ranks import Ranks
 from magna_scale.runs.signals import STOP_SIGNALS, Interrupted, StopRequests
 from magna_scale.sampling.loader import BatchLoader
 from magna_scale.tasks.scores import METRICS
-from magna_scale.training.classifier import NodeClassifier
+from magna_scale.training.node_model import NodeModel
 from magna_scale.training.stock_callbacks import adopt_average, swaps_weights
 
 # An epoch of one step, or any on a GPU, can take less time than a save. Those are saved at most this often.
@@ -106,7 +106,7 @@ class RunCheckpoint(Callback):
         self.on_validation_batch_start(trainer)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, NodeClassifier)
+        assert isinstance(module, NodeModel)
         if trainer.sanity_checking:
             return
         self.validated_step = trainer.global_step

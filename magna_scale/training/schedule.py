@@ -18,7 +18,7 @@ class WarmupCosineLR(LRScheduler):
     Args:
         optimizer: The optimiser, whose learning rate is the peak.
         warmup: The share of all steps that the rise takes.
-        total_steps: The length of the schedule. NodeClassifier sets it to the length of the run.
+        total_steps: The length of the schedule. NodeModel sets it to the length of the run.
     """
 
     def __init__(self, optimizer: Optimizer, *, warmup: float = 0.1, total_steps: int | None = None) -> None:

@@ -9,6 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from magna_scale.errors import InputError, listing
 from magna_scale.tasks.scores import METRICS
+from magna_scale.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def _has_stopped(state: dict[str, Any], held_back: bool) -> bool:
     return reason is not EarlyStoppingReason.NOT_STOPPED or state["wait_count"] >= max(state["patience"], 1)
 
 
-def check_callbacks(trainer: Trainer, model: LightningModule, num_classes: int) -> None:
+def check_callbacks(trainer: Trainer, model: LightningModule, task: Task) -> None:
     given: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
     for callback in given:
         name = type(callback).__name__
@@ -71,7 +72,7 @@ def check_callbacks(trainer: Trainer, model: LightningModule, num_classes: int) 
             if any(isinstance(module, _BatchNorm) for module in model.modules()):
                 raise InputError(f"With batch norm, {name} adds an epoch past the run's end; use WeightAveraging.")
         if isinstance(callback, callbacks.EarlyStopping | callbacks.ModelCheckpoint) and callback.monitor:
-            _check_monitor(callback, _logged(trainer, num_classes), given)
+            _check_monitor(callback, _logged(trainer, task), given)
 
 
 def swaps_weights(trainer: Trainer) -> bool:
@@ -89,9 +90,8 @@ def adopt_average(trainer: Trainer, module: LightningModule) -> None:
                 log.warning("Warning: the run ended before StochasticWeightAveraging began; lower its swa_epoch_start.")
 
 
-def _logged(trainer: Trainer, num_classes: int) -> list[str]:
-    two = num_classes == 2
-    scores = ["loss", *(name for name in METRICS if two or name != "roc_auc")] if trainer.limit_val_batches else []
+def _logged(trainer: Trainer, task: Task) -> list[str]:
+    scores = ["loss", *task.reported] if trainer.limit_val_batches else []
     return ["train_loss", *(f"val_{name}" for name in scores)]
 
 

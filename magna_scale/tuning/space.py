@@ -28,7 +28,14 @@ BUILT_IN: dict[str, Any] = {
     "optimizer.weight_decay": {"low": 0.0001, "high": 0.3, "log": True},
 }
 RANGE_KEYS = {"low", "high", "log", "step"}
-NOT_COMPARABLE = "data.dataset", "data.tables.", "data.evaluation", "model.monitor", "trainer.limit_val_batches"
+NOT_COMPARABLE = (
+    "data.dataset",
+    "data.tables.",
+    "data.evaluation",
+    "data.sampled_validation",
+    "model.monitor",
+    "trainer.limit_val_batches",
+)
 EXAMPLE = "Give each key a list of choices, or a range such as {low: 0.001, high: 0.1, log: true}."
 
 

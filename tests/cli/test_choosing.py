@@ -28,7 +28,7 @@ def config(run_dir):
 
 def test_the_choices_are_printed_and_recorded_and_outlast_a_change_of_rules(tables, capsys, monkeypatch):
     run(f"{FIT} first")
-    assert "Chosen for one class that has most labels: model.monitor=roc_auc" in capsys.readouterr().out
+    assert "Chosen for the balance of the labels: model.monitor=roc_auc" in capsys.readouterr().out
     assert config("first")["data"]["sampler"]["class_path"] == "magna_scale.FullGraphSampler"
     assert read_json("first/run.json")["best"]["roc_auc"] > 0.95
 

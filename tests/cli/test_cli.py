@@ -113,7 +113,7 @@ def test_a_stand_in_is_labelled_wherever_its_accuracy_shows(tmp_path, capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", recipes())
 def test_every_recipe_runs(recipe, request, tmp_path, shared_stores):
-    family = re.search("planetoid|arxiv|products", recipe)[0]
+    family = re.search("planetoid|arxiv|products|proteins|papers100M|mag", recipe)[0]
     if family == "planetoid":
         data = f"--data.root {request.getfixturevalue('real_data') / 'planetoid'}"
     else:
@@ -309,7 +309,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused(trained, tmp_path, capsys):
     ]:
         assert_refused(f"test {BEST} {flags}", message, capsys)
     later = checkpoint("run")
-    later["magna_scale"]["format_version"] = 3
+    later["magna_scale"]["format_version"] += 1
     for content, message in [(later, "Upgrade magna-scale"), ({"state_dict": {}}, "not written by magna-scale")]:
         torch.save(content, "other.ckpt")
         assert_refused("test --ckpt_path other.ckpt", message, capsys)

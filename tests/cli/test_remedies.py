@@ -109,8 +109,9 @@ def test_results_on_another_graph_leave_the_runs_own(trained):
 def test_wide_predictions_are_written_in_blocks(monkeypatch):
     monkeypatch.setattr(prediction_files, "BLOCK_CELLS", 1)
     graph, shares = GraphDataModule(write()).graph, np.random.default_rng(0).random((5000, 2), np.float32)
-    answers = {"node_id": np.arange(5000), "prediction": shares.argmax(1)}
-    prediction_files.write_predictions(Path("p.parquet"), answers, {"probabilities": shares}, graph, {})
+    writer = prediction_files.PredictionsWriter(Path("p.parquet"), graph, None)
+    writer.add(np.arange(5000), shares.argmax(1), shares, None)
+    writer.finish({})
     assert [row[2] for row in predictions("p.parquet")] == shares.tolist()
     assert duckdb.sql("SELECT max(row_group_num_rows) FROM parquet_metadata('p.parquet')").fetchall() == [(2048,)]
 
@@ -140,7 +141,7 @@ def test_a_staged_copy_that_differs_is_removed(monkeypatch):
 
 
 def convert_until_killed():
-    np.save = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+    np.lib.format.write_array_header_1_0 = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
     main(["prepare", "--data.dataset", "graph"])
 
 

@@ -12,7 +12,7 @@ from commands import SMALL, run
 from ogb_files import NODES, edit_text, write_ogb, write_table
 
 from magna_scale import GraphDataModule
-from magna_scale.data.partition import metis_parts, simple_graph
+from magna_scale.data.partition import cached_parts, simple_graph
 from magna_scale.errors import InputError
 
 
@@ -121,11 +121,11 @@ def test_a_bad_file_is_named_and_leaves_no_store(tmp_path, file, damage, message
 
 
 def test_a_full_disk_leaves_no_store(tmp_path, monkeypatch):
-    def save(path, array, **_):
-        path.write_bytes(b"half")
+    def write_header(file, header):
+        file.write(b"half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(np, "save", save)
+    monkeypatch.setattr(np.lib.format, "write_array_header_1_0", write_header)
     with pytest.raises(InputError, match=r"No space left on device. Set data.store_dir"):
         store_of("data", "demo")
     assert not list(tmp_path.glob("stores/*"))
@@ -161,7 +161,7 @@ def test_a_damaged_store_never_reaches_a_kernel(tmp_path, damage):
 
 def test_a_store_of_a_later_format_asks_for_an_upgrade():
     manifest = store_of("data", "demo").path / "manifest.json"
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format_version": 4}))
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format_version": 6}))
     with pytest.raises(InputError, match="Upgrade magna-scale"):
         store_of("data", "demo")
 
@@ -176,7 +176,7 @@ def test_a_staged_store_is_read_from_its_copy_and_shares_partitions(tmp_path):
     original, copy = store_of("data", "demo"), store_of("data", "demo", stage_dir=tmp_path / "local")
     assert copy.features.base.filename.parent.parent == tmp_path / "local"
     assert copy.fingerprint == original.fingerprint
-    metis_parts(copy, 4)
+    cached_parts(copy, 4)
     assert len(list(tmp_path.glob("stores/partitions/*.npy"))) == 1
 
 
@@ -187,7 +187,7 @@ def test_metis_gets_a_symmetric_graph_without_loops(tmp_path, symmetrize):
     rowptr, col = simple_graph(store)
     pairs = list(zip(np.repeat(np.arange(NODES), np.diff(rowptr)), col, strict=True))
     assert sorted(pairs) == sorted({pair for s, t in tables["edge"] for pair in [(s, t), (t, s)] if s != t})
-    assert set(metis_parts(store, 4)) == {0, 1, 2, 3}
+    assert set(cached_parts(store, 4)) == {0, 1, 2, 3}
 
 
 def test_without_pymetis_all_else_works_and_so_do_parts_made_elsewhere(monkeypatch, capsys):
@@ -204,12 +204,12 @@ def test_partitions_are_cached_by_graph_and_count(tmp_path):
     for seed in (0, 1):
         write_ogb(tmp_path / str(seed), seed=seed)
     first, second = store_of("0"), store_of("1")
-    assert metis_parts(first, 4).tolist() != metis_parts(second, 4).tolist()
-    assert metis_parts(first, 5).max() == 4
+    assert cached_parts(first, 4).tolist() != cached_parts(second, 4).tolist()
+    assert cached_parts(first, 5).max() == 4
     cached = next(tmp_path.glob(f"stores/partitions/{first.fingerprint}-metis-4*"))
     os.truncate(cached, 150)
     with pytest.raises(InputError, match="Delete it, and it is computed again"):
-        metis_parts(first, 4)
+        cached_parts(first, 4)
 
 
 COLD_START = """
@@ -222,7 +222,7 @@ demo.DemoSource.read = lambda self, scratch: time.sleep(1) or read(self, scratch
 print("ready", flush=True)
 sys.stdin.read()
 store = datasets.open_store(demo.DemoSource(), pathlib.Path("stores"))
-print(partition.metis_parts(datasets.staged(store, pathlib.Path("local")), 50).sum())
+print(partition.cached_parts(datasets.staged(store, pathlib.Path("local")), 50).sum())
 """
 
 

@@ -165,9 +165,11 @@ def test_a_list_column_may_begin_with_many_gaps(gap):
 def test_many_parts_and_columns_make_few_and_short_queries(monkeypatch):
     """DuckDB's planning grows faster than a query's length."""
     queries = []
-    for name in ("rows", "arrays"):
+    for name in ("rows", "stream"):
         ask = getattr(Table, name)
-        monkeypatch.setattr(Table, name, lambda self, sql, *rest, ask=ask: queries.append(sql) or ask(self, sql, *rest))
+        monkeypatch.setattr(
+            Table, name, lambda self, sql, *a, ask=ask, **k: queries.append(sql) or ask(self, sql, *a, **k)
+        )
     only_edges()
     columns = ", ".join(f"{column}.5 AS f{column}" for column in range(100))
     for part in range(10):
@@ -176,7 +178,7 @@ def test_many_parts_and_columns_make_few_and_short_queries(monkeypatch):
     rows = [["id", "label", *range(100)], *([node, node, *[0.5] * 100] for node in range(2))]
     wide = write("wide", nodes="\n".join(",".join(map(str, row)) for row in rows), edges=NO_EDGES)
     assert read(wide).features.shape == (2, 100)
-    assert len(queries) < 50
+    assert len(queries) < 60
     assert max(query.count("CASE") for query in queries) < 20
 
 

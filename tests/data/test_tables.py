@@ -315,7 +315,7 @@ def test_cora_as_tables_or_as_data_gives_the_planetoid_readers_store(real_data):
     write_rows("tables/nodes.csv", nodes)
     write_rows("tables/edges.csv", [{"source": f"paper {a}", "target": f"paper {b}"} for a, b in shuffled if a < b])
     for name, members in zip(["train_mask", "val_mask", "test_mask"], store.splits.values(), strict=True):
-        data[name] = torch.isin(torch.arange(data.num_nodes), torch.from_numpy(members))
+        data[name] = torch.isin(torch.arange(data.num_nodes), torch.tensor(members))
     for ours in (read("tables", directed=False), GraphDataModule.from_data(data).graph.store):
         assert ours.fingerprint == store.fingerprint
         for file in store.path.glob("*.npy"):

@@ -14,9 +14,10 @@ from torch_geometric.nn import GraphSAGE
 
 from magna_scale import MAGNA, GraphDataModule
 from magna_scale.errors import InputError
-from magna_scale.inference.budget import Budget, Sizes, allocator_for_rows, default_host_bytes, host_working_bytes
+from magna_scale.inference.budget import Budget, Sizes, allocator_for_rows, host_working_bytes
 from magna_scale.inference.exact import exact_logits
 from magna_scale.inference.scratch import RowAllocator
+from magna_scale.native.memory import default_host_bytes
 
 
 class Doubled(MAGNA):
@@ -55,7 +56,7 @@ def test_exact_inference_is_one_full_pass_whatever_the_chunk_size(tmp_path, name
     network = NETWORKS[name]().eval()
     expected = network(torch.tensor(tables["node-feat"]).float(), torch.tensor(edges).T, *types[:typed])
     for chunk_size in (1, 7, NODES - 1, NODES, 10**6):
-        for nodes in (np.arange(NODES), graph.store.splits["test"]):
+        for nodes in (np.arange(NODES), graph.store.splits["test"].copy()):
             scored, logits = exact_logits(network, graph, nodes, chunk_size)
             assert scored.tolist() == nodes.tolist()
             torch.testing.assert_close(logits, expected[nodes])
@@ -88,16 +89,18 @@ def test_smaller_chunks_lower_the_peak_and_depth_does_not_raise_it():
 def test_rows_go_to_scratch_files_to_keep_the_budget(tmp_path, options, renumbered):
     graph, nodes = GraphDataModule(direction_as_relation="top_k" in options).graph, np.arange(6000)
     network = MAGNA(16, 256, 2, 5, **options).eval()
-    least = host_working_bytes(network, Sizes(6000, len(graph.store.col), 6000, 6000, 200))
+    least = host_working_bytes(network, sizes := Sizes(6000, len(graph.store.col), 6000, 6000, 200))
+
+    logits = {}
 
     def work(host_bytes):
-        return exact_logits(network, graph, nodes, 200, budget=Budget(np.inf, host_bytes, 1, tmp_path / "scratch"))[1]
+        budget = Budget(np.inf, host_bytes, 1, tmp_path / "scratch")
+        logits[host_bytes] = exact_logits(network, graph, nodes, 200, budget=budget)[1]
 
-    assert torch.equal(work(least), work(np.inf))
     assert peak_bytes(lambda: work(least)) < least < peak_bytes(lambda: work(np.inf))
+    assert torch.equal(logits[least], logits[np.inf])
     assert list((tmp_path / "scratch").iterdir()) == []
-    with pytest.raises(InputError, match=r"needs .* data.memory_gb is"):
-        work(least - 1)
+    assert allocator_for_rows(network, sizes, Budget(host_bytes=least - 1)) is None
 
 
 @pytest.mark.parametrize("preallocates", [True, False], ids=["linux", "macos"])
@@ -139,6 +142,8 @@ def test_the_default_budget_follows_the_job_or_the_machine(monkeypatch, variable
     monkeypatch.setattr("os.environ", variables)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1000 * 2**20))
     assert default_host_bytes() == 0.75 * mebibytes * 2**20
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (1000, resource.RLIM_INFINITY))
+    assert default_host_bytes() == 750
 
 
 def test_commands_keep_the_budget_and_fit_refuses_a_hopeless_one_before_training(tmp_path, capsys):

@@ -57,7 +57,7 @@ def test_exact_inference_keeps_to_its_budget():
     expected = exact_logits(network, graph, nodes, 200)[1]
     exact_logits(network.cuda(), graph, nodes, 200)  # cuBLAS takes its workspace once
     least = working_bytes(network, sizes)
-    for budget in (least, least + holding_bytes(network, sizes)):
+    for budget in (least // 2, least, least + holding_bytes(network, sizes)):
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         logits = exact_logits(network, graph, nodes, 200, budget=Budget(gpu_bytes=budget))[1].cpu()

@@ -24,7 +24,7 @@ import magna_scale
 from magna_scale import MAGNA, Adjacency, GraphDataModule, NeighborSampler
 from magna_scale import adjacency as sorting
 from magna_scale.errors import InputError
-from magna_scale.inference.budget import Sizes, holding_bytes, rows_fit_on_gpu, working_bytes
+from magna_scale.inference.budget import Sizes, gpu_needs, holding_bytes, working_bytes
 from magna_scale.inference.exact import exact_logits
 from magna_scale.ops import attention, backends, reference
 from magna_scale.sampling.loader import BatchLoader
@@ -119,13 +119,10 @@ def test_the_budgets_estimate_bounds_what_exact_inference_allocates(launches, op
     assert peak < working_bytes(network, sizes) + holding_bytes(network, sizes) < 2 * peak
 
 
-def test_products_fits_in_ten_gigabytes_and_streams_in_four():
+def test_products_fits_in_ten_gigabytes_and_without_its_rows_in_four():
     nodes = 2_449_029
-    network, sizes = MAGNA(100, 256, 3, 47), Sizes(nodes, 123_718_280, nodes, nodes, 4096)
-    assert rows_fit_on_gpu(network, sizes, 10e9)
-    assert not rows_fit_on_gpu(network, sizes, 4e9)
-    with pytest.raises(InputError, match=r"needs 3.\d GB .* data.gpu_memory_gb is 2"):
-        rows_fit_on_gpu(network, sizes, 2e9)
+    least, with_rows = gpu_needs(MAGNA(100, 256, 3, 47), Sizes(nodes, 123_718_280, nodes, nodes, 4096))
+    assert 3e9 < least < 4e9 < with_rows < 10e9
 
 
 @pytest.mark.parametrize(

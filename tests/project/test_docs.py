@@ -5,7 +5,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from commands import QUIET, REPOSITORY, SMALL, child_environment, metrics, predictions, run
+import yaml
+from commands import QUIET, REPOSITORY, SMALL, child_environment, metrics, predictions, read_json, run
 from ogb_files import write_ogb
 
 import magna_scale
@@ -20,7 +21,7 @@ def blocks(page, language):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples_print_what_their_comments_say(page):
-    if page.name != "README.md":  # whose commands have the next test
+    if page.name not in ("README.md", "targets.md"):  # whose commands have tests of their own
         for command in re.findall(r"^magna-scale (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
             run(f"{command} {QUIET}")
     printed = []
@@ -55,6 +56,30 @@ def test_a_newcomer_gets_from_two_files_to_predictions():
     printed = subprocess.check_output(["bash", "-ec", script], env=child_environment(), text=True)
     assert re.search(r"^a06,honest,.*^b06,fraud,", printed, re.MULTILINE | re.DOTALL)
     assert predictions("later.parquet")[-1][:2] == ("c01", "fraud")
+
+
+@pytest.mark.slow
+def test_the_examples_of_other_targets_run():
+    for line in "".join(blocks("docs/targets.md", "sh")).splitlines():
+        if line.startswith("magna-scale "):
+            run(f"{line.removeprefix('magna-scale ')} {QUIET}")
+        else:
+            subprocess.run(["bash", "-ec", line], check=True)
+    assert read_json("runs/town/test.json")["r2"] > 0.7
+    assert 700 < float(Path("rents.csv").read_text().split(",")[-1]) < 1200
+    assert Path("genres.csv").read_text().splitlines()[1].startswith('0,"[""action"", ""drama""]",')
+
+
+@pytest.mark.slow
+def test_the_examples_of_other_inputs_run(capsys):
+    for block in blocks("docs/inputs.md", "sh"):
+        subprocess.run(["bash", "-ec", re.sub(r"(?m)^magna-scale .*", "", block)], check=True)
+        for command, fails in re.findall(r"(?m)^magna-scale (.*?)( \|\| true)?$", block):
+            run(f"{command} {QUIET}", status=2 * bool(fails))
+    printed = yaml.safe_load(capsys.readouterr().err.partition("as --config:\n\n")[2].partition("\n\n")[0])
+    assert printed["data"]["tables"] == yaml.safe_load(Path("forum.yaml").read_text())["data"]["tables"]
+    assert read_json("runs/forum/test.json")["accuracy"] > 0.9
+    assert Path("users.csv").read_text().splitlines()[-1].startswith("199,user,stays,")
 
 
 def test_every_public_name_is_documented():

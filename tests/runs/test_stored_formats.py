@@ -2,14 +2,16 @@
 
 import shutil
 
+import numpy as np
 import pytest
 from commands import QUIET, REPOSITORY, metrics, predictions, read_json, run
 from table_files import read, write
 
-from magna_scale import NodeClassifier
+from magna_scale import NodeClassifier, load
+from magna_scale.data.graph import Graph
 from magna_scale.data.store import Store
 
-V1, V2, V3 = (REPOSITORY / "tests/stored" / name for name in ("v1", "v2", "v3"))
+V1, V2, V3, V4, V5 = (REPOSITORY / "tests/stored" / f"v{number}" for number in range(1, 6))
 
 
 def test_a_store_of_format_1_opens():
@@ -48,6 +50,26 @@ def test_a_store_of_format_3_opens():
     store = Store(V3 / "store")  # of the same tables, with 1,700,000,000 added to each age
     store.verify()
     assert (store.features + store.feature_offset)[:, 0].tolist() == list(range(1_700_000_001, 1_700_000_006))
+
+
+def test_a_store_of_format_4_opens():
+    store = Store(V4 / "store")  # of the tables in table_files.py, in float16
+    store.verify()
+    assert store.features.dtype == "float16"
+    assert Graph(store).features(np.arange(5)).tolist() == [[1, 0.5], [2, -1.25], [3, 1000], [4, 0], [5, 2]]
+
+
+def test_a_checkpoint_of_format_3_predicts_its_numbers_as_it_did():
+    shutil.copytree(V4, ".", dirs_exist_ok=True)  # trained on the store of format 4 beside it, which has edge features
+    assert Store(V4 / "numbers").edge_attr[:, 0].tolist() == [1, 2, 1, 2, 3, 3, 4, 4, 5, 5]
+    assert load("numbers.ckpt").predict(nodes=["a"]).predictions[0] == pytest.approx([19.30064, 0.442803], rel=1e-5)
+
+
+def test_a_store_of_format_5_and_its_tables_are_scored_as_they_were():
+    shutil.copytree(V5, ".", dirs_exist_ok=True)  # with node types, tokens, text and dates
+    assert Store(V5 / "store").summary().startswith("shop: 7 nodes of 2 types (3 train, 1 valid, 1 test)")
+    for graph in (None, "shop"):
+        assert load("types.ckpt").predict(graph).probabilities[:2, 0] == pytest.approx([0.524773, 0.217957], abs=1e-5)
 
 
 def test_a_run_of_format_2_predicts_as_it_did_and_continues():

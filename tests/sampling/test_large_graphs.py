@@ -18,6 +18,7 @@ from magna_scale.data import partition
 from magna_scale.data.graph import Graph
 from magna_scale.data.source import RawGraph
 from magna_scale.data.store import Store, write_store
+from magna_scale.errors import InputError
 from magna_scale.ops.cpu import simd
 from magna_scale.ops.cpu.hops import hop
 from magna_scale.sampling.drawing import random_state, within_budget
@@ -25,7 +26,7 @@ from magna_scale.sampling.loader import BatchLoader
 from magna_scale.sampling.subgraph import HUB, induced
 
 STATE = (0, 0), 0
-bare_store = partial(SimpleNamespace, edge_type=None, num_edge_types=0)
+bare_store = partial(SimpleNamespace, edge_type=None, edge_attr=None, num_edge_types=0, request=lambda *_: None)
 
 
 def store_of(path, edges, num_nodes, symmetrize=True):
@@ -152,3 +153,26 @@ def test_cutting_communities_is_as_good_as_cutting_nodes(monkeypatch, tmp_path, 
     assert 320 <= np.bincount(coarse, minlength=10).min() <= np.bincount(coarse).max() <= 480
     kept = [np.equal(*parts[edges.T]).mean() for parts in (coarse, direct)]
     assert kept[0] > 0.95 * kept[1] > 0.7
+
+
+@pytest.mark.parametrize("num_parts", [10, 40, 4000])
+def test_streamed_parts_are_even_and_keep_communities_in_memory_that_follows_the_nodes(tmp_path, num_parts):
+    random, num_nodes = np.random.default_rng(0), 4000
+    sources = random.integers(num_nodes - 200, size=100_000)  # the others have no edges
+    near = sources // 100 * 100 + random.integers(100, size=len(sources))
+    targets = np.where(random.random(len(sources)) < 0.8, near, random.permutation(sources))
+    edges = random.permutation(num_nodes)[np.stack([sources, targets], 1)]
+    store = store_of(tmp_path / "store", edges, num_nodes)
+    parts = partition.cached_parts(store, num_parts, "streaming")
+    sizes = np.bincount(parts, minlength=num_parts) * num_parts / num_nodes
+    assert 0.75 <= sizes.min() <= sizes.max() <= 1.25
+    assert np.equal(*parts[edges.T]).mean() > 0.7 or num_parts == num_nodes
+    assert peak_bytes(lambda: partition._streamed(store, num_parts)) < 80 * num_nodes < store.col.nbytes
+
+
+def test_metis_is_refused_where_it_cannot_fit(monkeypatch):
+    store = GraphDataModule().graph.store
+    monkeypatch.setattr(partition, "usable_bytes", lambda: store.col.nbytes)
+    with pytest.raises(InputError, match=r"Set data\.sampler\.partitioner to streaming"):
+        ClusterSampler().prepare(store)
+    ClusterSampler(partitioner="streaming").prepare(store)

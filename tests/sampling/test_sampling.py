@@ -229,7 +229,7 @@ def test_a_clusters_target_draws_at_most_its_fan_out(graph):
     assert sum(gain for gain, _ in gains) > 30
 
 
-def test_metis_parts_keep_more_edges_than_random_ones():
+def test_cached_parts_keep_more_edges_than_random_ones():
     graph = GraphDataModule().graph
     metis, random = (
         sum(batch.num_edges for batch in loader(graph, ClusterSampler(20, 1, name))) for name in ("metis", "random")

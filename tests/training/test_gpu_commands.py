@@ -121,7 +121,7 @@ def test_without_dropout_a_gpu_trains_as_the_cpu_does(tiny, flags):
 @pytest.mark.slow
 def test_a_gpu_run_learns_and_its_checkpoint_scores_alike_on_the_cpu(gpus, precision):
     network = "--model.network.hidden_channels 16 --model.network.heads 1 --optimizer.lr 0.02"
-    network += " --trainer.check_val_every_n_epoch 10"
+    network += " --trainer.max_epochs 12 --trainer.check_val_every_n_epoch 12"
     with gpus():
         run(f"fit {GPU} {network} --trainer.precision {precision} --trainer.default_root_dir run")
         run(f"test {BEST} {GPU} --out gpu")

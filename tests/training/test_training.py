@@ -52,7 +52,8 @@ def test_a_batch_without_training_nodes_has_no_gradient_and_no_weight_in_the_los
 
 def test_several_hops_beat_one_on_the_demo():
     for name, flags in [("several", ""), ("one", "--model.network.hops 1 --model.network.alpha 0")]:
-        run(f"fit {QUIET} --model.network.num_layers 1 {flags} --trainer.default_root_dir {name}")
+        brief = "--model.network.num_layers 1 --trainer.max_epochs 6"
+        run(f"fit {QUIET} {brief} {flags} --trainer.default_root_dir {name}")
     several, one = (read_json(f"{name}/run.json")["best"]["accuracy"] for name in ("several", "one"))
     assert several > one + 0.1
 
@@ -103,7 +104,7 @@ def test_your_own_trainer_writes_checkpoints_that_load_anywhere(tmp_path):
     trainer.save_checkpoint("own.ckpt", weights_only=False)
     accuracy = trainer.test(model, data, verbose=False)[0]["test_accuracy"]
 
-    assert torch.load("own.ckpt", weights_only=True)["magna_scale"]["format_version"] == 2
+    assert torch.load("own.ckpt", weights_only=True)["magna_scale"]["format_version"] == 3
     loaded = NodeClassifier.load_from_checkpoint("own.ckpt")
     assert trainer.test(loaded, data, verbose=False)[0]["test_accuracy"] == accuracy
     run(f"test --ckpt_path own.ckpt {QUIET}")

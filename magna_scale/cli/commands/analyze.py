@@ -27,7 +27,7 @@ def analyze(config: Config) -> None:
     about_the_run = {
         "origin": scoring.origin(),
         "warnings": scoring.warnings,
-        "training": sections.training(scoring.run.metrics, config.checkpoint["epoch"]),
+        "training": sections.training(scoring.run.metrics, config.checkpoint["epoch"], scoring.graph.task),
         "split": SPLITS[split],
     }
     write_text(scoring.destination, page.render(about_the_run | page.measure(network, config.data, split, node, top)))

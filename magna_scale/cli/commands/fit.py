@@ -29,6 +29,7 @@ from magna_scale.training.console_reporter import ConsoleReporter
 from magna_scale.training.divergence import StopIfDiverged
 from magna_scale.training.launch import launch_ranks
 from magna_scale.training.metrics_file import MetricsFile
+from magna_scale.training.node_model import NodeModel
 from magna_scale.training.resume import Resume
 from magna_scale.training.run_checkpoint import RunCheckpoint
 from magna_scale.training.stock_callbacks import ResumeCallbacks, RunEarlyStopping, check_callbacks
@@ -50,8 +51,9 @@ def fit(config: TrainerConfig, requests: StopRequests, *callbacks: Callback) -> 
             trainer, data = config.build_trainer(), config.data
     data.prepare_data()  # before the ranks connect: converting may take longer than they wait for each other
     keep_freed_pages()
-    model, settings = NodeClassifier(config.build_network(), **config.model_arguments()), config.checkpoint_settings()
-    check_callbacks(trainer, model, data.num_classes)
+    module = NodeClassifier if data.graph.task.name == "multiclass" else NodeModel
+    model, settings = module(config.build_network(), **config.model_arguments()), config.checkpoint_settings()
+    check_callbacks(trainer, model, data.graph.task)
     ranks = launch_ranks(trainer)
     fingerprint = data.graph.store.fingerprint
     if ranks.all_reduce_max(ranks.run_on_rank_zero(lambda: fingerprint) != fingerprint)[0]:
@@ -121,10 +123,11 @@ def _equip(
 
 
 def _validate_final_weights(
-    trainer: Trainer, model: NodeClassifier, config: TrainerConfig, metrics: MetricsFile, saving: RunCheckpoint
+    trainer: Trainer, model: NodeModel, config: TrainerConfig, metrics: MetricsFile, saving: RunCheckpoint
 ) -> None:
     """A run that ends between two validations gets one more, so that its last steps can count."""
     logged, trainer.loggers = metrics in trainer.loggers, []
+    config.data._ends_fit = True
     (scores,) = trainer.validate(model, datamodule=config.data, verbose=False)
     if logged:
         metrics.log_metrics({**scores, "epoch": saving.place.latest_epoch}, trainer.global_step - 1)

@@ -1,17 +1,26 @@
-"""``magna-scale predict``."""
+"""``magna-scale predict``. Rank 0 writes the file, and gets the others' rows a run of nodes at a time."""
 
 import logging
+from contextlib import ExitStack
+from functools import partial
 
 import torch
 
 from magna_scale.cli.config import Config
 from magna_scale.cli.scoring import Scoring
 from magna_scale.errors import InputError
-from magna_scale.inference.evaluation import check_has_embeddings
+from magna_scale.files import check_space, one_builder, temporary_beside
+from magna_scale.inference.budget import FLOAT
+from magna_scale.inference.evaluation import Outputs, check_has_embeddings
 from magna_scale.inference.predictions import Predictions
-from magna_scale.runs.predictions import write_predictions
+from magna_scale.native.memory import machine_bytes
+from magna_scale.progress import progress_bar
+from magna_scale.runs.predictions import PredictionsWriter
 
 log = logging.getLogger(__name__)
+
+RUNS_IN_BUDGET = 16  # a run of nodes is copied a few times on its way to the file
+ID_BYTES = 128
 
 
 def predict(config: Config) -> None:
@@ -20,19 +29,46 @@ def predict(config: Config) -> None:
         check_has_embeddings(scoring.network)
         if config.data.evaluation != "exact":
             raise InputError("--embeddings needs data.evaluation exact; set that, or leave it out.")
-    outputs = scoring.summaries(
-        lambda each: each._replace(nodes=each.nodes.cpu(), values=each.values.cpu()), embeddings
-    )
+    ranks, graph, path = scoring.ranks, scoring.graph, scoring.destination
+    count = graph.store.type_starts[-1 if embeddings else 1]  # the types without labels have only their embeddings
+    row_bytes = FLOAT * (graph.task.width + embeddings * getattr(scoring.network, "hidden_channels", 0))
+    step = min(config.data.memory_bytes / RUNS_IN_BUDGET / (row_bytes + ID_BYTES), count)
+    step = ranks.broadcast(max(int(step), 1))
+    ranks.run_on_rank_zero(lambda: _check_room(scoring, count * row_bytes, in_pieces=step < count))
+    ours = scoring.summaries(lambda each: each._replace(nodes=each.nodes.cpu(), values=each.values.cpu()), embeddings)
+    with ExitStack() as stack:
+        folder = None
+        if step < count and ranks.rank == 0:
+            stack.enter_context(one_builder(path))  # which removes the pieces of a killed run
+            folder = stack.enter_context(temporary_beside(path))
+        writer = PredictionsWriter(path, graph, folder)
+        bar = stack.enter_context(progress_bar("Writing predictions", count, " nodes", shown=folder is not None))
+        for start in range(0, count, step):
+            stop = min(start + step, count)
+            whole = step == graph.store.num_nodes
+            shares = ranks.gather(ours if whole else [each.between(start, stop) for each in ours])
+            ranks.run_on_rank_zero(partial(_add, writer, shares, slice(start, stop)))
+            bar.update(stop - start)
+        if ranks.rank == 0:  # the others do not wait, since this may outlast their timeout
+            writer.finish(scoring.origin())
+            log.info("Wrote %s", path)
 
-    def write() -> None:
-        graph, nodes = scoring.graph, torch.cat([each.nodes for each in outputs]).sort().values
-        found = Predictions._of(outputs, graph, graph.store.ids()[nodes.numpy()])
-        outputs.clear()
-        answers = {"node_id": found.ids, "prediction": found.predictions}
-        results = {"probabilities": found.probabilities} | (
-            {} if found.embeddings is None else {"embedding": found.embeddings}
+
+def _check_room(scoring: Scoring, size: int, in_pieces: bool) -> None:
+    if in_pieces:
+        remedy = "Name a folder on a larger disk in --out."
+        check_space(scoring.destination.parent, 2 * size, "Writing the predictions", remedy)
+    if scoring.config.data.evaluation == "sampled" and (held := 2 * size / scoring.ranks.size) > machine_bytes():
+        raise InputError(
+            f"Sampled predictions stay in memory, and need {held / 1e9:.3g} GB for each rank. "
+            "Set data.evaluation to exact, which keeps them on disk."
         )
-        write_predictions(scoring.destination, answers, results, graph, scoring.origin())
-        log.info("Wrote %s", scoring.destination)
 
-    scoring.ranks.run_on_rank_zero(write)
+
+def _add(writer: PredictionsWriter, shares: list[list[Outputs]], span: slice) -> None:
+    outputs = [each for share in shares for each in share]
+    if len(nodes := torch.cat([each.nodes for each in outputs]).sort().values.numpy()):
+        found = Predictions._of(outputs, writer.graph, writer.graph.store.ids(span)[nodes - span.start], nodes)
+        for each in (outputs, *shares):
+            each.clear()
+        writer.add(found.ids, found.predictions, found._estimates, found.embeddings, found.node_types)

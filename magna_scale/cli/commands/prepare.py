@@ -4,6 +4,10 @@ import logging
 from pathlib import Path
 
 from magna_scale.cli.config import Config
+from magna_scale.data.datasets import LEAST_MEMORY
+from magna_scale.data.readers.tables.options import TableError
+from magna_scale.data.readers.tables.problems import all_problems, unused_note
+from magna_scale.data.readers.tables.source import TableSource
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +22,14 @@ def prepare(config: Config) -> None:
             data.dataset,
         )
         return
-    (store := data.graph.store).verify()
-    data.sampler.prepare(store)
-    log.info("\n".join([store.summary(), *store.notes, "Every byte of the store is verified.", f"Store: {store.path}"]))
+    tables = data.source if isinstance(data.source, TableSource) else None
+    try:
+        store = data.graph.store
+    except TableError as error:
+        if tables is None:
+            raise
+        raise all_problems(tables, error, data.store_dir, max(data.memory_bytes, LEAST_MEMORY)) from error
+    store.verify()
+    data.sampler.prepare(data.training_graph.store)
+    lines = [store.summary(), *store.notes, *([] if tables is None else unused_note(tables))]
+    log.info("\n".join([*lines, "Every byte of the store is verified.", f"Store: {store.path}"]))

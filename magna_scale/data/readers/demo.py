@@ -4,10 +4,9 @@ Edges mostly join nodes of one class, but a node has few of them and its feature
 neighbors are too small a sample to tell its class; the nodes within several hops are not.
 """
 
-from pathlib import Path
-
 import numpy as np
 
+from magna_scale.data.scratch import Scratch
 from magna_scale.data.source import SPLITS, RawGraph
 
 NODES, CLASSES, FEATURES = 6000, 5, 16
@@ -25,7 +24,7 @@ class DemoSource:
     def signature(self) -> list[object]:
         return [NODES, CLASSES, FEATURES, CITATIONS, HOMOPHILY, SIGNAL]
 
-    def read(self, scratch: Path) -> RawGraph:
+    def read(self, scratch: Scratch) -> RawGraph:
         random = np.random.RandomState(0)  # unlike Generator's, its stream is the same in every NumPy
         labels = np.arange(NODES) % CLASSES
         source = np.repeat(np.arange(NODES), CITATIONS)

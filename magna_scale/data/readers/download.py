@@ -9,6 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from magna_scale.errors import InputError
+from magna_scale.files import check_space
 
 ATTEMPTS = 3  # in a row that get no further
 TIMEOUT_SECONDS = 30
@@ -51,6 +52,7 @@ def _transfer(url: str, partial: Path) -> None:
         if response.status != HTTPStatus.PARTIAL_CONTENT:
             have = 0
         total = None if response.length is None else have + response.length
+        check_space(partial.parent, response.length or 0, f"Downloading {partial.stem}", "Free that much space there.")
         bar = tqdm(desc=partial.stem, total=total, initial=have, unit="B", unit_scale=True)
         with bar, partial.open("ab" if have else "wb") as file:
             while block := response.read1(BLOCK_BYTES):

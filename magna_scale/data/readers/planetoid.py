@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 
 from magna_scale.data.readers.download import download
+from magna_scale.data.scratch import Scratch
 from magna_scale.data.source import SPLITS, RawGraph, file_signature
 from magna_scale.errors import InputError
 from magna_scale.files import one_builder, writing
@@ -35,7 +36,7 @@ class PlanetoidSource:
     def signature(self) -> list[object]:
         return file_signature(list(self.files.values()))
 
-    def read(self, scratch: Path) -> RawGraph:
+    def read(self, scratch: Scratch) -> RawGraph:
         from torch_geometric.io.planetoid import read_file, read_planetoid_data
 
         parts = {}

@@ -35,12 +35,7 @@ class HeadBuffers:
             whole = torch.from_numpy(array).unflatten(2, (heads, padded_width(channels)))
             whole[..., channels:] = 0
             self.states.append(whole[..., :channels].transpose(0, 1))
-        self.tiles: list[tuple[int, np.ndarray]] = []
-        covered = 0
-        for lanes in LANES:
-            while covered + lanes <= width:
-                self.tiles.append((covered, simd.tile(heads, lanes)))
-                covered += lanes
+        self.tiles = _tiles(heads, width)
 
     def grouped(self, tensor: Tensor, first: int, dim: int) -> Tensor:
         """The heads from ``first`` on that these buffers take, with their dimension split into groups."""
@@ -61,6 +56,25 @@ class HeadBuffers:
 
 def padded_width(channels: int) -> int:
     return -(-channels // LANES[-1]) * LANES[-1]
+
+
+def _tiles(heads: int, width: int) -> list[tuple[int, np.ndarray]]:
+    """The first channel and the shape of each tile."""
+    tiles, covered = [], 0
+    for lanes in LANES:
+        while covered + lanes <= width:
+            tiles.append((covered, simd.tile(heads, lanes)))
+            covered += lanes
+    return tiles
+
+
+def hop_into_rows(state: Tensor, start: Tensor, weight: Tensor, adjacency: Adjacency, alpha: float) -> Tensor:
+    out, rowptr = torch.empty_like(start), adjacency.rowptr.numpy()
+    states = [each.numpy()[None] for each in (start, state, out)]
+    with row_shares(rowptr) as shares:
+        for tile in _tiles(1, state.size(1)):
+            hop(shares, rowptr, adjacency.col.numpy(), weight.numpy()[None, None], alpha, *states, *tile)
+    return out
 
 
 def head_groups(count: int, value: Tensor, weight: Tensor, threads: int) -> Iterator[tuple[int, HeadBuffers]]:

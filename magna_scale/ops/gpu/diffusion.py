@@ -49,6 +49,11 @@ class Diffusion(torch.autograd.Function):
         return restarts.add_(flowing).to(grad.dtype), grad_weight.T, None, None, None
 
 
+def hop_into_rows(state: Tensor, start: Tensor, weight: Tensor, adjacency: Adjacency, alpha: float) -> Tensor:
+    rows = Rows(adjacency.rowptr, adjacency.num_edges)
+    return _hop(rows, adjacency.col, weight.contiguous()[:, None], None, state[:, None], start[:, None], alpha)[:, 0]
+
+
 def _hop(
     rows: Rows, other: Tensor, weight: Tensor, grad_weight: Tensor | None, gathered: Tensor, own: Tensor, alpha: float
 ) -> Tensor:

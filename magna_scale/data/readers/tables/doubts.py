@@ -1,18 +1,21 @@
 """Warnings about what can be read, but is probably not what the user means."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
-from magna_scale.data.readers.tables.files import FEATURE_FILE, feature_file
+from magna_scale.data.readers.tables.files import FEATURE_FILE, numbered_in_sequence
 from magna_scale.data.readers.tables.numbers import LIKE_A_GAP
 from magna_scale.data.readers.tables.options import Tables
 from magna_scale.data.readers.tables.table import EXACT_BELOW, ROUNDED_REMEDY, Table
 from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.schema import Feature
+from magna_scale.errors import listing
 
 LIKE_NO_LABEL = re.compile(r"-(1|9+)([.,]0+)?|[?-]|unknown|unlabell?ed|none|missing|\(?blank\)?|#[a-z/0]+[!?]")
 MEASUREMENT = re.compile(r"[-+]?[0-9]*[.,][0-9]*[1-9][0-9]*([eE][-+]?[0-9]+)?")
@@ -46,13 +49,13 @@ def class_doubts(names: list[str], labelled: int, options: Tables) -> Iterator[s
             yield f"{name} counts as a class; if it means no label, list it in data.tables.unlabelled"
     if len(names) > max(labelled / 2, 20):
         yield (
-            f"{labelled:,} labels fall into {len(names):,} classes. Each value is a class, so put a "
-            "measurement into bins first"
+            f"{labelled:,} labels fall into {len(names):,} classes. Each value is a class, so for a "
+            "measurement set data.task to regression"
         )
     elif number := next(filter(MEASUREMENT.fullmatch, names), None):
-        yield f"the label {number} looks like a measurement, and counts as a class. Put measurements into bins first"
+        yield f"the label {number} looks like a measurement, and counts as a class. If so, set data.task to regression"
     for name in islice(_label_lists(names), 1):
-        yield f"the label {name[:60]} looks like a list of labels, and counts as one class. Give each node one"
+        yield f"the label {name[:60]} looks like a list of labels, and counts as one class. Set data.task to multilabel"
 
 
 def _label_lists(names: list[str]) -> Iterator[str]:
@@ -67,10 +70,11 @@ def _label_lists(names: list[str]) -> Iterator[str]:
             yield name
 
 
-def row_doubts(table: Table, id_key: str, features: np.ndarray, edges: np.ndarray) -> Iterator[str]:
+def row_doubts(table: Table, id_key: str, features: np.ndarray, ends: list[np.ndarray]) -> Iterator[str]:
     """A total, or a header again, is a node without edges. A last row that sums the others is a total by any name."""
     linked = np.zeros(len(features), bool)
-    linked[edges] = True
+    for block in (block for nodes in ends for block in table.scratch.split(nodes)):
+        linked[block] = True
     sums = len(features) > 4 and features[-1].any() and not linked[-1]
     sums = sums and np.allclose(features[:-1].sum(axis=0, dtype=np.float64), features[-1], rtol=1e-3, atol=0)
     query = "SELECT node, id FROM nodes WHERE regexp_full_match(id, $1) OR id = $2 OR node = $3 ORDER BY node LIMIT 5"
@@ -78,23 +82,38 @@ def row_doubts(table: Table, id_key: str, features: np.ndarray, edges: np.ndarra
         if not linked[node]:
             yield f"the row {name!r} of {table.path.name} counts as a node; if it is a total or a header, remove it"
             break
-    large = table.arrays(
+    exact = inexact = reached = 0  # linked nodes whose id float32 holds; nodes whose id it does not; those linked
+    for large in table.stream(
         "SELECT node, n::FLOAT::DOUBLE = n AS exact FROM (SELECT node, TRY_CAST(id AS DOUBLE) AS n FROM nodes) "
         f"WHERE abs(n) BETWEEN {EXACT_BELOW['FLOAT']} AND {EXACT_BELOW['DOUBLE']}"
-    )
-    exact, inexact = (linked[large["node"][side]] for side in (large["exact"], ~large["exact"]))
-    if exact.sum() >= 10 and len(inexact) >= 5 and not inexact.any():
+    ):
+        held, others = (linked[large["node"][side]] for side in (large["exact"], ~large["exact"]))
+        exact, inexact, reached = exact + held.sum(), inexact + len(others), reached + others.sum()
+    if exact >= 10 and inexact >= 5 and not reached:
         yield f"the edges reach only those long ids that float32 can hold, as if they were rounded. {ROUNDED_REMEDY}"
 
 
-def folder_doubts(nodes: Table, edges: Table) -> Iterator[str]:
-    for table in (nodes, edges):
-        for name, doubt in FOLDER_DOUBTS.items():
-            if any((table.path / name).glob("*")):
-                yield f"{table.path.name} {doubt}"
-    if not feature_file(nodes.folder):
-        for path in islice(nodes.folder.glob("features.*"), 1):
-            yield f"{path.name} is not read. Features come as columns of the nodes, or as {FEATURE_FILE}"
+def folder_doubts(table: Table) -> Iterator[str]:
+    for name, doubt in FOLDER_DOUBTS.items():
+        if any((table.path / name).glob("*")):
+            yield f"{table.path.name} {doubt}"
+
+
+def file_doubts(nodes: Table, files: list[list[Path]], expected: bool) -> Iterator[str]:
+    """``expected`` is whether a file of the default name would have been read."""
+    for path in islice(nodes.folder.glob("features.*"), expected and not files):
+        yield (
+            f"{path.name} is not read. Features come as columns of the nodes, as {FEATURE_FILE}, or as the files that "
+            "data.tables.features names"
+        )
+    for first, *_ in files:
+        if first.suffix.lower() != ".json" and not (nodes.listed or numbered_in_sequence(nodes.files)):
+            above = nodes.path if nodes.path.is_dir() else nodes.folder
+            order = listing((os.path.relpath(path, above) for path in nodes.files), 3)
+            yield (
+                f"the rows of {first.name} are taken to follow the parts of {above.name} in the order "
+                f"{order}, which their names leave in doubt. If they do not, save the nodes as one file"
+            )
 
 
 def feature_doubts(feature: Feature, block: np.ndarray, offset: float) -> Iterator[str]:

@@ -1,106 +1,114 @@
-"""The nodes' features as one float32 matrix. Until it is checked, NaN marks a gap and infinity a bad value."""
+"""The nodes' dense features as one float32 matrix. Until it is checked, NaN marks a gap and infinity a bad value."""
 
 import re
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from magna_scale.data.offsets import subtract_offsets
+from magna_scale.data.readers.feature_file import open_matrix
+from magna_scale.data.readers.tables.columns import likely_role
+from magna_scale.data.readers.tables.dates import as_date, date_features, read_dates
 from magna_scale.data.readers.tables.doubts import HUGE, feature_doubts
-from magna_scale.data.readers.tables.files import FEATURE_FILE, feature_file, numbered_in_sequence
 from magna_scale.data.readers.tables.nodes import Nodes
-from magna_scale.data.readers.tables.numbers import GROUPED, NUMBER_TYPE, SETTLE, Numbers, as_number, is_gap
+from magna_scale.data.readers.tables.numbers import GROUPED, SETTLE, Numbers, as_list, as_number, is_gap
+from magna_scale.data.readers.tables.options import TableError
+from magna_scale.data.readers.tables.sentence_encoder import SentenceEncoder
 from magna_scale.data.readers.tables.table import as_text
 from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.schema import Feature
-from magna_scale.errors import InputError, listing
+from magna_scale.errors import InputError
+
+MOST_PROBLEMS = 20  # in one message
 
 
 class Features:
-    def __init__(self, nodes: Nodes, folder: Path) -> None:
+    def __init__(self, nodes: Nodes, files: dict[str, list[Path]]) -> None:
+        """``files`` has the parts of each feature that is a file, by its name."""
         self.nodes, self.table, self.options = nodes, nodes.table, nodes.options
-        self.file, self.numbers = feature_file(folder) or folder / FEATURE_FILE, Numbers(nodes.table, nodes.options)
+        self.files, self.numbers = files, Numbers(nodes.table, nodes.options)
         self.offsets: np.ndarray | None = None  # which ``read`` has subtracted
-
-    def find(self) -> list[Feature]:
-        """Every column that has no other role, in the table's order, and then the file."""
-        table, options = self.table, self.options
-        categories = {table.require(name, "category_columns") for name in options.category_columns}
-        taken = {table.require(name, "ignore_columns") for name in options.ignore_columns} | self._roles()
-        keys, found = [key for key in table.names if key not in taken], []
-        lists = self._list_columns([key for key in keys if key not in categories])
-        for key in keys:
-            feature = Feature(name=table.names[key], kind="number", width=1, categories=[])
-            if key in categories:
-                query = table.select({"name": (key, table.name(key, mixed=True))})
-                names = table.distinct(query, key, "List it in data.tables.ignore_columns")
-                feature.update({"kind": "category", "width": len(names), "categories": names})
-            elif key in lists:
-                query = f"SELECT len(items) FROM ({table.select({'items': (key, _as_list)})}) WHERE len(items) LIMIT 1"
-                for (width,) in table.rows(query):
-                    feature.update({"kind": "list", "width": width})
-            found.append(feature)
-        if self.file.exists():
-            found.append(Feature(name=FEATURE_FILE, kind="file", width=self._load().shape[1], categories=[]))
-        return found
+        self._encoder: SentenceEncoder | None = None
 
     def read(self, features: list[Feature], added: int) -> np.ndarray:
         """A row for each kept node, and then for each added one, with NaN in the gaps."""
         table, listed = self.table, self.nodes.listed
         for feature in features:
-            if feature["kind"] != "file" and column_key(feature["name"]) not in table.names:
-                raise InputError(f"{table.path} has no column {feature['name']!r}, which the checkpoint needs; add it.")
+            if feature["kind"] == "embedding":
+                self._load_encoder(feature)
         starts = np.array([*accumulate((feature["width"] for feature in features), initial=0)])
-        matrix = np.zeros((listed + added, starts[-1]), np.float32)
+        matrix = table.scratch.zeros((listed + added, starts[-1]), np.float32)
         blocks = [(feature, matrix[:, starts[i] : starts[i + 1]]) for i, feature in enumerate(features)]
         plain = [index for index, feature in enumerate(features) if feature["kind"] == "number"]
         self.numbers.read([column_key(features[index]["name"]) for index in plain], matrix[:listed], starts[plain])
+        fills = {"list": self._list, "category": self._category, "file": self._file, "date": self._date}
         for feature, block in blocks:
-            if fill := {"list": self._list, "category": self._category, "file": self._file}.get(feature["kind"]):
+            if fill := fills.get(feature["kind"]):
                 fill(feature, block[:listed])
-            block[listed:] = 0 if feature["kind"] == "category" else np.nan
+            block[listed:] = 0 if feature["kind"] in ("category", "embedding") else np.nan
         if not -HUGE < matrix.min(initial=0) <= matrix.max(initial=0) < HUGE:
-            for feature, block in blocks:
-                self._check(feature, block)
+            problems = [problem for feature, block in blocks for problem in self._problems(feature, block)]
+            if problems:
+                raise self._together(problems)
+        for feature, block in blocks:  # last, as it is slow
+            if feature["kind"] == "embedding" and self._encoder is not None:
+                self._encoder.encode(
+                    table.texts(column_key(feature["name"])), block[:listed], f"Encoding {feature['name']}"
+                )
         self.offsets = subtract_offsets(matrix[:listed], lambda columns: self._exact(features, starts, columns))
-        self._describe(features)
         self._warn(blocks, starts)
-        kept = self.nodes.rows
-        return matrix if len(kept) == listed else matrix[np.concatenate([kept, np.arange(listed, listed + added)])]
+        return self.nodes.kept_of(matrix, added)
 
-    def _list_columns(self, keys: list[str]) -> set[str]:
-        """Those whose first cell that is no gap is a list. The search goes past the top rows only if it must."""
-        lists = set()
-        for scan, columns in self.table.scans:
-            unknown = [key for key in keys if not NUMBER_TYPE.fullmatch(columns[key].type)]
-            for limit in ("LIMIT 100", ""):
-                if not unknown:
-                    break
-                cells = ", ".join(f"{columns[key].value}::VARCHAR" for key in unknown)
-                rows = f"SELECT [{cells}] AS cells FROM {scan.source} {limit}"
-                stacked = f"SELECT unnest(range({len(unknown)})) AS place, trim(unnest(cells)) AS cell FROM ({rows})"
-                query = f"SELECT place, bool_or(cell LIKE '[%') FROM ({stacked}) WHERE NOT {is_gap('cell')} GROUP BY 1"
-                seen = {unknown[place]: is_list for place, is_list in self.table.rows(query)}
-                lists |= {key for key, is_list in seen.items() if is_list}
-                unknown, keys = ([key for key in each if key not in seen] for each in (unknown, keys))
-        return lists
+    def _load_encoder(self, feature: Feature) -> None:
+        """A checkpoint names its own, but a folder may have moved since."""
+        name = self.options.text_encoder
+        name = name if Path(name).expanduser().is_dir() else feature.get("encoder", name)
+        self._encoder = encoder = self._encoder or SentenceEncoder(name, self.table.scratch.folder.parent)
+        if feature.setdefault("encoder_digest", encoder.digest) != encoder.digest:
+            raise InputError(
+                f"{encoder.name} has other weights than the model that encoded the training text. "
+                "Set data.tables.text_encoder to a folder with that model."
+            )
+        feature["width"] = encoder.width
+        feature.setdefault("encoder", encoder.name)
+
+    def _date(self, feature: Feature, block: np.ndarray) -> None:
+        seconds = self._seconds(feature)
+        block[:] = date_features(seconds, feature["origin"])
+        if np.isfinite(seconds).any():
+            first, last = as_date(np.nanmin(seconds)), as_date(np.nanmax(seconds))
+            self.nodes.notes.append(f"Dates in {feature['name']}: from {first} to {last}")
+
+    def _seconds(self, feature: Feature) -> np.ndarray:
+        key = column_key(feature["name"])
+        seconds, day_first = read_dates(self.table, key, self.options.day_first, feature.get("day_first"))
+        known = seconds[~np.isnan(seconds)]
+        feature.setdefault("day_first", day_first)
+        feature.setdefault("origin", float(known.min()) if len(known) else 0)  # near 0, float16 tells most dates apart
+        return seconds
 
     def _exact(self, features: list[Feature], starts: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        owners, out = starts.searchsorted(columns, "right") - 1, np.empty((self.nodes.listed, len(columns)))
+        owners = starts.searchsorted(columns, "right") - 1
+        out = self.table.scratch.zeros((self.nodes.listed, len(columns)), np.float64)
         plain = np.array([features[owner]["kind"] == "number" for owner in owners])
-        out[:, plain] = self.numbers.exact([column_key(features[owner]["name"]) for owner in owners[plain]], len(out))
+        self.numbers.exact([column_key(features[owner]["name"]) for owner in owners[plain]], out, plain.nonzero()[0])
+        read = {
+            "file": self._load,
+            "list": self._items,
+            "date": lambda each: date_features(self._seconds(each), each["origin"]),
+        }
         for owner in np.unique(owners[~plain]):
-            feature, within = features[owner], columns[owners == owner] - starts[owner]
-            if feature["kind"] == "category":
-                out[:, owners == owner] = 0
-            else:
-                whole = self._load() if feature["kind"] == "file" else self._items(feature, "DOUBLE")
-                out[:, owners == owner] = whole[:, within]
+            if (feature := features[owner])["kind"] in read:
+                whole = read[feature["kind"]](feature)
+                for place in (owners == owner).nonzero()[0]:
+                    out[:, place] = whole[:, columns[place] - starts[owner]]
         return out
 
     def _warn(self, blocks: list[tuple[Feature, np.ndarray]], starts: np.ndarray) -> None:
-        table, listed = self.table, self.nodes.listed
+        listed = self.nodes.listed
         doubts: list[str] = []
         for (feature, block), start in zip(blocks, starts, strict=False):
             if len(doubts) == 5:
@@ -114,22 +122,16 @@ class Features:
                 f"{self._cell(feature, row)!r} in column {feature['name']!r} is read as a fraction, but its mark may "
                 f"group thousands. {SETTLE}"
             )
-        if blocks and blocks[-1][0]["kind"] == "file" and not numbered_in_sequence(table.files):
-            order = listing((path.relative_to(table.path) for path in table.files), 3)
-            doubts.append(
-                f"the rows of {self.file.name} are taken to follow the parts of {table.path.name} in the order "
-                f"{order}, which their names leave in doubt. If they do not, save the nodes as one file"
-            )
         self.nodes.notes += [f"Warning: {doubt}" for doubt in doubts]
 
     def _list(self, feature: Feature, block: np.ndarray) -> None:
         block[:] = self._items(feature, "FLOAT")
 
-    def _items(self, feature: Feature, to: str) -> np.ndarray:
+    def _items(self, feature: Feature, to: str = "DOUBLE") -> np.ndarray:
         width = feature["width"]
 
         def items(column: str, kind: str) -> str:
-            values, element = _as_list(column, kind), kind.rpartition("[")[0] or "VARCHAR"
+            values, element = as_list(column, kind), kind.rpartition("[")[0] or "VARCHAR"
             return (
                 f"CASE WHEN len({values}) = {width} "
                 f"THEN list_transform({values}, lambda v: {as_number('v', element, '.', to)}) "
@@ -137,13 +139,14 @@ class Features:
             )
 
         query = self.table.select({"items": (column_key(feature["name"]), items)})
-        return self.table.arrays(f"SELECT unnest(items) AS item FROM ({query})")["item"].reshape(-1, width)
+        dtype = np.float32 if to == "FLOAT" else np.float64
+        return self.table.column(f"SELECT unnest(items) FROM ({query})", dtype).reshape(-1, width)
 
     def _category(self, feature: Feature, block: np.ndarray) -> None:
         key = column_key(feature["name"])
         query = self.table.select({"name": (key, self.table.name(key, feature["categories"], mixed=True))})
         query = f"SELECT coalesce(list_position($1, name), 0) - 1 AS place FROM ({query})"
-        places = self.table.arrays(query, feature["categories"])["place"]
+        places = self.table.column(query, np.int16, feature["categories"])
         block[places >= 0, places[places >= 0]] = 1
         if (new := (places < 0).nonzero()[0]).size:
             self.nodes.notes.append(
@@ -152,45 +155,57 @@ class Features:
             )
 
     def _file(self, feature: Feature, block: np.ndarray) -> None:
-        array = self._load()
-        if array.shape != block.shape:
-            raise InputError(
-                f"{self.file} has shape {list(array.shape)}; save {block.shape[1]} features for each of the "
-                f"{len(block):,} rows of {self.table.path}, in their order."
-            )
-        with np.errstate(over="ignore"):
-            block[:] = array
+        files, stop = self.files[feature["name"]], 0
+        parts = list(map(open_matrix, files))
+        for file, part in zip(files, parts, strict=True):
+            if (sum(map(len, parts)), part.shape[1]) != block.shape:
+                raise InputError(
+                    f"{file} has shape {list(part.shape)}; save {block.shape[1]} features for each of the "
+                    f"{len(block):,} rows of {self.table.path}, in their order."
+                )
+            with np.errstate(over="ignore"):
+                block[stop : (stop := stop + len(part))] = part
 
-    def _load(self) -> np.ndarray:
-        remedy = "Save one array of numbers, nodes × features, with numpy.save."
-        try:
-            array = np.lib.format.open_memmap(self.file, "r")
-        except (OSError, ValueError, EOFError) as error:
-            raise InputError(f"{self.file} cannot be read ({error}). {remedy}") from error
-        if array.ndim != 2 or array.dtype.kind not in "biuf":
-            raise InputError(f"{self.file} holds {array.dtype} of shape {list(array.shape)}. {remedy}")
-        return array
+    def _load(self, feature: Feature) -> np.ndarray:
+        parts = list(map(open_matrix, self.files[feature["name"]]))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _check(self, feature: Feature, block: np.ndarray) -> None:
-        bad, gaps = (test(block).any(axis=1).nonzero()[0] for test in (np.isinf, np.isnan))
-        where = self.file if feature["kind"] == "file" else f"{self.table.path}: column {feature['name']!r}"
+    def _together(self, problems: list[TableError]) -> TableError:
+        keys: dict[str, Any] = {}
+        for key, value in (pair for problem in problems for pair in problem.keys.items()):
+            keys[key] = [*keys.get(key, getattr(self.options, key)), *value] if isinstance(value, list) else value
+        lines = list(map(str, problems[:MOST_PROBLEMS]))
+        lines += [f"{len(problems) - MOST_PROBLEMS:,} more columns have a problem."] * (len(problems) > MOST_PROBLEMS)
+        return TableError("\n".join(lines), **keys)
+
+    def _problems(self, feature: Feature, block: np.ndarray) -> Iterator[TableError]:
+        def rows_with(test: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+            return np.concatenate([test(rows).any(axis=1) for rows in self.table.scratch.split(block)]).nonzero()[0]
+
+        bad, gaps = rows_with(np.isinf), rows_with(np.isnan)
+        name = feature["name"]
+        where = self.files[name][0] if feature["kind"] == "file" else f"{self.table.path}: column {name!r}"
         if len(bad) and feature["kind"] == "file":
-            raise InputError(f"{where} is infinite or too large for {self._node(bad[0])}. Correct it.")
-        if len(bad):
-            text = self._cell(feature, bad[0])
+            yield TableError(f"{where} is infinite or too large for {self._node(bad[0])}. Correct it.")
+        elif len(bad):
+            text, role = self._cell(feature, bad[0]), likely_role(self.table, column_key(name))
             wanted = f"a list of {feature['width']} numbers" if feature["kind"] == "list" else "a finite number"
-            remedy = "Correct it, or list the column in data.tables.category_columns or data.tables.ignore_columns"
+            kind = "category_columns" if role == "ignore_columns" else role
+            remedy = f"Correct it, or list the column in data.tables.{kind} or data.tables.ignore_columns"
             if self.numbers.comma:
                 wanted += " with a decimal comma"
             if self.numbers.named is None and any(re.fullmatch(pattern, text) for pattern in GROUPED.values()):
                 wanted, remedy = f"{wanted} beyond doubt", SETTLE
-            raise InputError(f"{where} holds {text[:60]!r} for {self._node(bad[0])}, which is not {wanted}. {remedy}.")
-        if len(gaps) and self.options.fill_gaps is None:
-            raise InputError(
+            message = f"{where} holds {text[:60]!r} for {self._node(bad[0])}, which is not {wanted}. {remedy}."
+            yield TableError(message, **{role: [name]})
+        elif len(gaps) and self.options.fill_gaps is None:
+            yield TableError(
                 f"{where} has a gap for {self._node(gaps[0])} (nodes with one: {len(gaps):,}). "
-                "Fill them, or set data.tables.fill_gaps to zero or mean."
+                "Fill them, or set data.tables.fill_gaps to zero or mean.",
+                fill_gaps="mean",
             )
-        for row, column in np.argwhere(np.abs(block) >= HUGE)[:1]:
+        for row in rows_with(lambda rows: np.abs(rows) >= HUGE)[:1]:
+            column = (np.abs(block[row]) >= HUGE).argmax()
             self.nodes.notes.append(
                 f"Warning: {'' if feature['kind'] == 'file' else 'column '}{feature['name']!r} holds "
                 f"{block[row, column]:.3g} for {self._node(row)}. If that stands for a gap, leave the cell empty"
@@ -204,26 +219,3 @@ class Features:
         if row >= self.nodes.listed:
             return "the nodes that only edges name"
         return f"node {self.table.rows('SELECT id FROM listed WHERE rowid = $1', int(row))[0][0]!r}"
-
-    def _roles(self) -> set[str | None]:
-        return {self.nodes.id, self.nodes.label, self.nodes.split}
-
-    def _describe(self, features: list[Feature]) -> None:
-        units = {"category": "categories", "list": "numbers", "file": "numbers"}
-        names = [
-            f"{f['name']} ({f['width']:,} {units[f['kind']]})" if f["kind"] in units else f["name"] for f in features
-        ]
-        self.nodes.notes.append(f"Features: {listing(names) or 'none, so the training labels are the input'}")
-        used = self._roles() | {column_key(feature["name"]) for feature in features}
-        unused = [name for key, name in self.table.names.items() if key not in used]
-        if unused := unused + ["one without a name"] * self.table.nameless:
-            self.nodes.notes.append(f"Node columns not used: {listing(unused)}")
-
-
-def _as_list(column: str, kind: str) -> str:
-    """NumPy prints an array without commas, and pandas saves it so."""
-    if kind.endswith("]"):
-        return column
-    text = f"{column}::VARCHAR"
-    spaced = rf"regexp_extract_all({text}, '[^\s\[\]]+')"
-    return f"CASE WHEN {text} LIKE '[%]' AND {text} NOT LIKE '%,%' THEN {spaced} ELSE TRY_CAST({text} AS VARCHAR[]) END"

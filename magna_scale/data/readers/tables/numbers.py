@@ -1,6 +1,7 @@
 """From cells to numbers, with a decimal point or a decimal comma. NaN marks a gap, and infinity a bad value."""
 
 import re
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from functools import partial
 
@@ -31,44 +32,56 @@ class Mark(IntEnum):
 class Numbers:
     """Unless a key names the decimal mark, each cell is read by its own, and all cells must then agree."""
 
-    def __init__(self, table: Table, options: Tables) -> None:
-        self.table = table
+    def __init__(self, table: Table, options: Tables, gaps: Sequence[str] = ()) -> None:
+        """``gaps`` are further words for an empty cell."""
+        self.table, self.gaps = table, gaps
         self.named = "," if options.decimal_comma else "." if options.decimal_point else None
         self.comma = options.decimal_comma
         self.doubt: tuple[int, int] | None = None  # the row and column of a cell whose mark may group thousands
 
     def read(self, keys: list[str], out: np.ndarray, columns: np.ndarray) -> None:
         """Into those ``columns`` of ``out``."""
-        marks = np.zeros((len(out), len(keys)), np.uint8)
-        outputs: dict[str, Expression] = {"value": partial(as_number, mark=self.named)}
+        scratch = self.table.scratch
+        marks, counts = scratch.zeros((len(out), len(keys)), np.uint8), np.zeros(len(Mark), np.int64)
+        outputs: dict[str, Expression] = {"value": self._value}
         if not self.named:
             outputs["mark"] = _mark
         for rows, places, arrays in self.table.blocks(keys, outputs):
             out[rows, _compact(columns[places])] = arrays["value"]
             if "mark" in arrays and arrays["mark"].any():
-                marks[rows, _compact(np.array(places))] = arrays["mark"] * np.isfinite(arrays["value"])
-        if not marks.any():
+                marks[rows, _compact(np.array(places))] = found = arrays["mark"] * np.isfinite(arrays["value"])
+                counts += [np.count_nonzero(found == mark) for mark in Mark]
+        if not counts[1:].any():
             return
-        counts = {mark: np.count_nonzero(marks == mark) for mark in list(Mark)[1:]}
+
+        def cells(mark: Mark) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            """The rows and columns of ``out`` that have it."""
+            step = scratch.block_rows(16 * len(keys))
+            for start in range(0, len(marks) if counts[mark] else 0, step):
+                at_rows, at_places = (marks[start : start + step] == mark).nonzero()
+                if len(at_rows):
+                    yield start + at_rows, columns[at_places]
+
         self.comma = bool(counts[Mark.COMMA])
         for mark in [Mark.POINT, Mark.DOUBTFUL_POINT] if self.comma else [Mark.DOUBTFUL_COMMA]:
-            if counts[mark]:
-                at_rows, at_places = (marks == mark).nonzero()
-                out[at_rows, columns[at_places]] = np.inf
+            for at in cells(mark):
+                out[at] = np.inf
         sure, doubtful = (Mark.COMMA, Mark.DOUBTFUL_COMMA) if self.comma else (Mark.POINT, Mark.DOUBTFUL_POINT)
         # Commas between the cells speak for a decimal point. Otherwise a few sure cells may be slips.
         by_commas = all(scan.delimiter in (",", None) for scan, _ in self.table.scans)
         suspect = self.comma if by_commas else counts[sure] <= max(3, counts[doubtful] / 100)
         if suspect and counts[sure] < counts[doubtful]:
-            row, place = divmod(int((marks == doubtful).argmax()), len(keys))
-            self.doubt = row, int(columns[place])
+            at_rows, at_columns = next(cells(doubtful))
+            self.doubt = int(at_rows[0]), int(at_columns[0])
 
-    def exact(self, keys: list[str], rows: int) -> np.ndarray:
-        """In float64."""
-        out = np.empty((rows, len(keys)))
-        for block, places, arrays in self.table.blocks(keys, {"v": partial(as_number, mark=self.named, to="DOUBLE")}):
-            out[block, places] = arrays["v"]
-        return out
+    def exact(self, keys: list[str], out: np.ndarray, columns: np.ndarray) -> None:
+        """As ``read``, in float64."""
+        for rows, places, arrays in self.table.blocks(keys, {"v": partial(as_number, mark=self.named, to="DOUBLE")}):
+            out[rows, columns[places]] = arrays["v"]
+
+    def _value(self, column: str, kind: str) -> str:
+        value, gaps = as_number(column, kind, self.named), ", ".join(map(literal, self.gaps))
+        return f"CASE WHEN {column}::VARCHAR IN ({gaps}) THEN 'nan'::FLOAT ELSE {value} END" if gaps else value
 
 
 def as_number(column: str, kind: str, mark: str | None, to: str = "FLOAT") -> str:
@@ -110,3 +123,12 @@ def _mark(column: str, kind: str) -> str:
 def _compact(columns: np.ndarray) -> np.ndarray | slice:
     """Rising places as a slice where they have no gap, which NumPy copies many times faster."""
     return slice(columns[0], columns[-1] + 1) if columns[-1] - columns[0] == len(columns) - 1 else columns
+
+
+def as_list(column: str, kind: str) -> str:
+    """NumPy prints an array without commas, and pandas saves it so."""
+    if kind.endswith("]"):
+        return column
+    text = f"{column}::VARCHAR"
+    spaced = rf"regexp_extract_all({text}, '[^\s\[\]]+')"
+    return f"CASE WHEN {text} LIKE '[%]' AND {text} NOT LIKE '%,%' THEN {spaced} ELSE TRY_CAST({text} AS VARCHAR[]) END"

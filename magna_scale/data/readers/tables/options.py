@@ -1,12 +1,28 @@
 """The ``data.tables`` keys. It imports no torch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
-from magna_scale.errors import InputError, check_choice, check_fraction
+from magna_scale.errors import InputError, check_choice, check_fraction, listing
 
 # All that YAML makes of a bare word. jsonargparse would replace an item of another type by the whole list's text.
 Names = Sequence[str | int | float | bool | None]
+Patterns = str | Sequence[str] | None
+Types = dict[str, dict[str, Any] | None]
+
+ROLES = "category_columns", "token_columns", "text_columns", "date_columns"
+LISTS = "ignore_columns", *ROLES, "edge_columns", "unlabelled", "node_header", "edge_header", "split_dates"
+TYPE_KEYS = "node_types", "edge_types", "label_type"
+ENDS = "source_type", "target_type"
+
+
+class TableError(InputError):
+    """A problem that these ``keys`` under ``data.tables`` would get past, if there are any."""
+
+    def __init__(self, message: str, **keys: Any) -> None:
+        super().__init__(message)
+        self.keys = keys
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,14 +30,29 @@ class Tables:
     """How to read a folder of tables. Letter case, spaces and underscores do not matter in column names.
 
     Args:
+        nodes: The file of the nodes, or patterns for its parts, relative to the folder. null looks for nodes.csv and
+            the like.
+        edges: The same for the edges.
+        features: Further features: .npy or SciPy's .npz with a row for each row of the nodes, or .json from id to
+            tokens. null takes features.npy if it is there.
+        node_header: The names of the nodes' columns, if their files have no header.
+        edge_header: The same for the edges, such as [source, target].
         id_column: The nodes' column of ids.
-        label_column: The nodes' column of classes. An empty label is no label.
+        label_column: The nodes' column of targets. An empty cell is no target. With data.task multilabel or regression,
+            it may be a list of columns.
         split_column: The nodes' column of train, valid and test. Without one, or with null, a hash of the id decides.
         source_column: The edges' column of the ids that they leave.
         target_column: The edges' column of the ids that they reach.
         type_column: The edges' column of relations, if there is one. null leaves it out.
         ignore_columns: Columns of the nodes that are no features.
         category_columns: Columns of the nodes whose values are categories, each of which becomes a 0-or-1 feature.
+        token_columns: Columns of the nodes that hold lists, such as tags. Each token becomes a 0-or-1 feature.
+        text_columns: Columns of the nodes that hold free text.
+        text_encoder: hashed for TF-IDF, or the name or folder of a sentence-transformers model.
+        date_columns: Columns of the nodes that hold dates, with or without a time of day.
+        day_first: true reads 01/02/2024 as 1 February, and false as 2 January. Needed only where the values leave a
+            doubt.
+        edge_columns: Numeric columns of the edges, which become their features.
         unlabelled: Further labels that mean no label, such as [NA]. null refuses those that look like it.
         fill_gaps: zero, or mean over the training nodes, for empty and NaN features. null refuses them.
         decimal_comma: Read 1,234 as a fraction, and 1.234 as thousands. Needed only where the values leave a doubt.
@@ -32,16 +63,33 @@ class Tables:
         split_seed: The seed of the hash that splits the labelled nodes.
         valid_share: The share that the hash gives to validation.
         test_share: The share that the hash gives to test.
+        split_by_date: A column of dates that splits the labelled nodes in those shares: the oldest are for training,
+            and the newest for test.
+        split_dates: The dates on which validation and test begin, in the place of the shares.
+        node_types: For each type of node, by name, those of these keys that are its own.
+        edge_types: For each table of edges, by name, its source_type and target_type, and keys of its own.
+        label_type: The type of node that has the labels.
     """
 
+    nodes: Patterns = None
+    edges: Patterns = None
+    features: Patterns = None
+    node_header: Names | None = None
+    edge_header: Names | None = None
     id_column: str = "id"
-    label_column: str = "label"
+    label_column: str | Names = "label"
     split_column: str | None = "split"
     source_column: str = "source"
     target_column: str = "target"
     type_column: str | None = "type"
     ignore_columns: Names = ()
     category_columns: Names = ()
+    token_columns: Names = ()
+    text_columns: Names = ()
+    text_encoder: str = "hashed"
+    date_columns: Names = ()
+    day_first: bool | None = None
+    edge_columns: Names = ()
     unlabelled: Names | None = None
     fill_gaps: str | None = None
     decimal_comma: bool = False
@@ -52,18 +100,81 @@ class Tables:
     split_seed: int = 0
     valid_share: float = 0.2
     test_share: float = 0.2
+    split_by_date: str | None = None
+    split_dates: Names = ()
+    node_types: Types | None = None
+    edge_types: Types | None = None
+    label_type: str | None = None
+
+    @property
+    def label_columns(self) -> list[object]:
+        return [self.label_column] if isinstance(self.label_column, str) else list(self.label_column)
+
+    def of_node_types(self) -> dict[str, Self]:
+        """The labelled type comes first. A graph without types has one, whose name is empty."""
+        if not self.node_types:
+            return {"": self}
+        names = sorted(self.node_types, key=lambda name: (name != self.label_type, name))
+        return {name: self._with(f"node_types.{name}", self.node_types[name] or {}) for name in names}
+
+    def of_edge_types(self) -> dict[str, tuple[str, str, Self]]:
+        """The types of each table's sources and targets, and its keys."""
+        found = {}
+        for name, given in sorted((self.edge_types or {}).items()):
+            keys = dict(given or {})
+            for end in ENDS:
+                check_choice(f"data.tables.edge_types.{name}.{end}", keys.get(end), list(self.node_types or ()))
+            source, target = map(keys.pop, ENDS)
+            found[name] = source, target, self._with(f"edge_types.{name}", keys)
+        return found or {"": ("", "", self)}
+
+    def _with(self, place: str, keys: dict[str, Any]) -> Self:
+        known = [field.name for field in fields(self) if field.name not in TYPE_KEYS]
+        for key in keys.keys() - known:
+            raise InputError(f"data.tables.{place} has the key {key!r}; use one of: {listing(known, 50)}.")
+        changes: dict[str, Any] = dict.fromkeys(TYPE_KEYS) | keys
+        for key, value in keys.items():  # which no parser has checked
+            default = getattr(Tables, key)
+            if default == () and value is None:
+                changes[key] = ()
+            elif key in LISTS and not isinstance(value, list | tuple | None):
+                raise InputError(f"data.tables.{place}.{key} is {value!r}; set it to a list, such as [{value!r}].")
+            elif isinstance(default, bool | int | float) and not isinstance(value, int | float):
+                raise InputError(
+                    f"data.tables.{place}.{key} is {value!r}; set it to a value such as {str(default).lower()}."
+                )
+        return replace(self, **changes)
+
+    def _check_types(self) -> None:
+        if not (self.node_types and self.edge_types):
+            raise InputError("A graph with types needs both data.tables.node_types and edge_types; set both, or none.")
+        for name in [*self.node_types, *self.edge_types]:
+            if not isinstance(name, str) or not name:
+                raise InputError(f"data.tables has a type named {name!r}; name it by a word, in quotes if need be.")
+        check_choice("data.tables.label_type", self.label_type, self.node_types)
+        self.of_node_types(), self.of_edge_types()
 
     def __post_init__(self) -> None:
+        for name in ("nodes", "edges", "features", "split_dates"):  # Python may give paths and dates
+            if (value := getattr(self, name)) is not None:
+                plain = type(value)(map(str, value)) if isinstance(value, list | tuple) else str(value)
+                object.__setattr__(self, name, plain)
+        if any(getattr(self, key) for key in TYPE_KEYS):
+            self._check_types()
+        if len(self.split_dates) not in (0, 2) or (self.split_dates and self.split_by_date is None):
+            raise InputError("data.tables.split_dates takes two dates, and needs split_by_date; set them so.")
         choices = {"fill_gaps": ("zero", "mean"), "duplicate_ids": ("first",), "unknown_nodes": ("drop", "add")}
         for name, allowed in choices.items():
             if getattr(self, name) is not None:
                 check_choice(f"data.tables.{name}", getattr(self, name), allowed)
-        for name in ("ignore_columns", "category_columns", "unlabelled"):
+        for name in LISTS:
             if isinstance(value := getattr(self, name), str):
                 raise InputError(f"data.tables.{name} is {value!r}; set it to a list, such as [{value!r}].")
             for item in value or ():
                 if item is None or isinstance(item, bool):
                     raise InputError(f"data.tables.{name} holds a word that YAML reads as {item}; put it in quotes.")
+        if not self.label_columns:
+            raise InputError("data.tables.label_column is empty; name the column of targets.")
         for name in ("valid_share", "test_share"):
             check_fraction(f"data.tables.{name}", getattr(self, name))
         if self.decimal_comma and self.decimal_point:

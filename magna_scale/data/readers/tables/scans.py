@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from duckdb import DuckDBPyConnection
 
+from magna_scale.data.readers.tables.options import Names
 from magna_scale.data.readers.tables.text import Header, column_key, copy_rows
 from magna_scale.data.sql import literal
 
@@ -30,11 +31,16 @@ class Scan(NamedTuple):
 
 
 def scans_of(
-    connection: DuckDBPyConnection, files: list[Path], folder: Path, scratch: Path, expected: dict[str, str]
+    connection: DuckDBPyConnection,
+    files: list[Path],
+    folder: Path,
+    scratch: Path,
+    expected: dict[str, str],
+    names: Names | None,
 ) -> Iterator[Scan]:
-    """Text files are copied into ``scratch``. See ``copy_rows`` for ``expected``."""
+    """Text files are copied into ``scratch``. See ``copy_rows`` for ``expected`` and ``names``."""
     copies = {path: scratch / path.relative_to(folder) for path in files if path.suffix.lower() != ".parquet"}
-    layouts: dict[Path, Hashable] = {path: copy_rows(path, copy, expected) for path, copy in copies.items()}
+    layouts: dict[Path, Hashable] = {path: copy_rows(path, copy, expected, names) for path, copy in copies.items()}
     if parquet := [path for path in files if path not in copies]:
         query = (
             "SELECT file_name, md5(list((name, type, converted_type, logical_type) ORDER BY column_id)::VARCHAR) "

@@ -10,17 +10,24 @@ from typing import Any
 import duckdb
 import numpy as np
 
+from magna_scale.data.readers.tables.files import TableFiles
+from magna_scale.data.readers.tables.options import Names, TableError
 from magna_scale.data.readers.tables.scans import TEXT, Column, Scan, scans_of
 from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.schema import MOST_NAMES
+from magna_scale.data.scratch import Scratch
 from magna_scale.errors import InputError, listing
 
 NAMELESS = re.compile(r"|unnamed: \d+|index level \d+")  # as pandas and R save their row numbers
 FRACTION = re.compile(r"FLOAT|DOUBLE|DECIMAL\(.*\)")
 POINT_ZERO = r"-?(0|[1-9][0-9]*)\.0"  # as pandas saves whole numbers beside a gap
+INTEGER = r"0|-?[1-9][0-9]{0,17}"
 EXPONENT = r"-?[0-9]([.,][0-9]+)?[eE][+][0-9]+"
 EXACT_BELOW = {"FLOAT": 2**24, "DOUBLE": 2**53}  # from there on, a float stands for several whole numbers
 ROUNDED_REMEDY = "Save the ids as integers or as text, from where they were still exact"
+COPIES = "copies"  # the folder in scratch for those of text files
+VECTOR_ROWS = 2048  # DuckDB hands over its results in these
+RESULT_ROW_BYTES = 32
 
 Expression = Callable[[str, str], str]  # from a column's name in SQL, and its type
 
@@ -29,16 +36,18 @@ class Table:
     def __init__(
         self,
         connection: duckdb.DuckDBPyConnection,
-        files: list[Path],
+        files: TableFiles,
         folder: Path,
-        scratch: Path,
+        scratch: Scratch,
         expected: dict[str, str],
+        header: Names | None,
     ) -> None:
         """See ``scans_of``."""
-        self.connection, self.files, self.folder, self.scratch = connection, files, folder, scratch
-        self.path = folder / files[0].relative_to(folder).parts[0]
+        self.connection, self.folder, self.scratch = connection, folder, scratch
+        self.path, self.files, self.listed = files
         with self.reading():
-            self.scans = [(scan, _by_key(scan)) for scan in scans_of(connection, files, folder, scratch, expected)]
+            scans = scans_of(connection, self.files, folder, scratch.folder / COPIES, expected, header)
+            self.scans = [(scan, _by_key(scan)) for scan in scans]
         self.warnings: list[str] = []
         first, columns = self.scans[0]
         self.names = {key: column.name for key, column in columns.items()}
@@ -50,12 +59,13 @@ class Table:
                     f"{scan.path} and {first.path} differ in the column {min(differing)!r}; give all parts the same."
                 )
 
-    def require(self, name: object, setting: str) -> str:
-        """The key of a column that a setting names."""
+    def require(self, name: object, setting: str, guess: str | None = None) -> str:
+        """The key of a column that a setting names. ``guess`` is the key of one that may be meant."""
         if column_key(name) not in self.names:
-            raise InputError(
+            raise TableError(
                 f"{self.path} has no column {name!r}. Set data.tables.{setting} to one of: "
-                f"{listing(self.names.values())}."
+                f"{listing(self.names.values())}.",
+                **({} if guess is None else {setting: self.names[guess]}),
             )
         return column_key(name)
 
@@ -89,10 +99,10 @@ class Table:
                 stacked = f"SELECT unnest([{', '.join(own[keys[place]].value for place in places)}]) AS raw"
                 cells = f"SELECT {_cell('raw', kind)} AS cell FROM ({stacked} FROM {scan.source})"
                 values = ", ".join(f"{make('cell', kind)} AS {name}" for name, make in outputs.items())
-                arrays = self.arrays(f"SELECT {values} FROM ({cells})")
-                arrays = {name: array.reshape(-1, len(places)) for name, array in arrays.items()}
-                stop = start + len(next(iter(arrays.values())))
-                yield slice(start, stop), places, arrays
+                stop = start
+                for arrays in self.stream(f"SELECT {values} FROM ({cells})", width=len(places)):
+                    rows = slice(stop, stop := stop + len(next(iter(arrays.values()))) // len(places))
+                    yield rows, places, {name: array.reshape(-1, len(places)) for name, array in arrays.items()}
             start = stop
 
     def ids(self, key: str, known: Iterable[object] = ()) -> Expression:
@@ -128,9 +138,27 @@ class Table:
         with self.reading():
             return self.connection.execute(query, parameters).fetchall()
 
-    def arrays(self, query: str, *parameters: Any) -> dict[str, Any]:
+    def stream(self, query: str, *parameters: Any, width: int = 1) -> Iterator[dict[str, np.ndarray]]:
+        """The result's columns, in blocks of a multiple of ``width`` rows. Another query ends it."""
+        vectors = max(self.scratch.block_rows(RESULT_ROW_BYTES), width) // VECTOR_ROWS + 1
+        left: dict[str, np.ndarray] = {}
         with self.reading():
-            return self.connection.execute(query, parameters).fetchnumpy()
+            result = self.connection.execute(query, parameters)
+            while len(frame := result.fetch_df_chunk(vectors)):
+                block = {name: frame[name].to_numpy() for name in frame}
+                block |= {name: np.concatenate([rest, block[name]]) for name, rest in left.items() if len(rest)}
+                end = len(next(iter(block.values()))) // width * width
+                left = {name: column[end:] for name, column in block.items()}
+                yield {name: column[:end] for name, column in block.items()}
+
+    def column(self, query: str, dtype: type, *parameters: Any) -> np.ndarray:
+        """The result's one column, in scratch if it is large."""
+        return self.scratch.concatenate((block.popitem()[1] for block in self.stream(query, *parameters)), dtype)
+
+    def texts(self, key: str) -> Iterator[np.ndarray]:
+        """A column's cells in blocks, with the empty text for an empty one."""
+        query = f"SELECT coalesce(cell, '') AS cell FROM ({self.select({'cell': (key, as_text)})})"
+        return (block["cell"] for block in self.stream(query))
 
     def distinct(self, query: str, key: str, remedy: str) -> list[str]:
         """The values of the query's one column, with whole numbers first and by their size."""
@@ -148,15 +176,18 @@ class Table:
                 break
         return names
 
-    def refusal(self, key: str, problem: str, remedy: str) -> InputError:
-        return InputError(f"{self.path}: column {self.names[key]!r} {problem}. {remedy}.")
+    def refusal(self, key: str, problem: str, remedy: str, **keys: Any) -> TableError:
+        return TableError(f"{self.path}: column {self.names[key]!r} {problem}. {remedy}.", **keys)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         try:
             yield
         except duckdb.OutOfMemoryException as error:
-            raise InputError(f"{self.path} does not fit in memory; prepare it on a larger machine.") from error
+            raise InputError(
+                f"Reading {self.path} ran out of memory or of disk space. Raise data.memory_gb, or "
+                "set data.store_dir to a larger disk."
+            ) from error
         except (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException) as error:
             named = re.search(r"^\s*file = (.*)", str(error), re.MULTILINE)
             cause = re.split(r"\n\s*\n|Possible (?:fixes|Solution)", str(error).partition(": ")[2])[0]
@@ -164,7 +195,7 @@ class Table:
             remedy = "Save it as UTF-8" if "unicode" in cause.lower() else "Correct the file, or save it again"
             if '\\"' in cause:
                 remedy = 'Write a quotation mark within a cell as "", as Spark does with option("escape", \'"\')'
-            where = named[1].replace(str(self.scratch), str(self.folder)) if named else self.path
+            where = named[1].replace(str(self.scratch.folder / COPIES), str(self.folder)) if named else self.path
             raise InputError(f"{where} cannot be read: {cause}. {remedy}.") from error
 
 
@@ -183,7 +214,7 @@ def loosely(text: str) -> str:
 
 def is_integer(text: str) -> bool:
     """Only if it would be written back the same: 007 is text."""
-    return re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) is not None
+    return re.fullmatch(INTEGER, text) is not None
 
 
 def _cell(value: str, kind: str) -> str:

@@ -1,0 +1,45 @@
+"""A store of the graph as it was before the validation and test nodes came, for ``data.inductive``."""
+
+import numpy as np
+
+from magna_scale.data.array_writer import FileWriter
+from magna_scale.data.convert import ROWS_PER_BLOCK, write_statistics
+from magna_scale.data.datasets import STORE_REMEDY
+from magna_scale.data.store import Store, write_manifest
+from magna_scale.files import atomic, one_builder, writing
+
+
+def training_store(store: Store) -> Store:
+    """Its nodes keep their order, and are numbered anew. It is written once, beside ``store``."""
+    path = store.store_dir / f"{store.name}-{store.fingerprint[:12]}{store.manifest.get('checksum', '')[:4]}-training"
+    if not path.exists():
+        with writing(path, STORE_REMEDY), one_builder(path):
+            if not path.exists():
+                with atomic(path) as temporary:
+                    temporary.mkdir()
+                    _write(store, out := FileWriter(temporary))
+                    write_manifest(temporary, store.manifest, {name: out.array(name) for name in out.names})
+    return Store(path)
+
+
+def _write(store: Store, out: FileWriter) -> None:
+    kept = np.ones(store.num_nodes, bool)
+    for nodes in (store.splits["valid"], store.splits["test"], store.later):
+        kept[[] if nodes is None else nodes] = False
+    number = kept.cumsum(dtype=np.int32) - 1
+    splits = {split: number[nodes[kept[nodes]]].astype(np.int64) for split, nodes in store.splits.items()}
+    shared = {name: array for name, array in store.constants().items() if not name.endswith(("_mean", "_std"))}
+    for name, array in (shared | splits).items():
+        out.append(name, array)
+    written: dict[str, int] = {}  # of the arrays of running totals
+    for start in range(0, store.num_nodes, ROWS_PER_BLOCK):
+        rowptr, ours = store.rowptr[start : start + ROWS_PER_BLOCK + 1], kept[start : start + ROWS_PER_BLOCK]
+        col = store.col[rowptr[0] : rowptr[-1]]
+        edges = rowptr[0] + (kept[col] & ours.repeat(np.diff(rowptr))).nonzero()[0]
+        arrays = store.node_arrays(start + ours.nonzero()[0]) | store.edge_arrays(edges)
+        arrays |= {"col": number[store.col[edges]], "rowptr": np.append(0, edges.searchsorted(rowptr[1:][ours]))}
+        for name, array in arrays.items():
+            if name.endswith("rowptr"):
+                array, written[name] = written.get(name, 0) + array[name in written :], written.get(name, 0) + array[-1]
+            out.append(name, array)
+    write_statistics(store.node_types, out)

@@ -1,0 +1,182 @@
+"""From the tensors of one PyG ``Data`` to a reader's graph."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from magna_scale.adjacency import check_edges, check_indices
+from magna_scale.data.convert import is_labelled
+from magna_scale.data.node_types import NodeSet
+from magna_scale.data.offsets import subtract_offsets
+from magna_scale.data.readers.splitting import hashed_split
+from magna_scale.data.readers.tables.options import Tables
+from magna_scale.data.schema import MOST_NAMES
+from magna_scale.data.source import SPLITS, RawGraph
+from magna_scale.errors import InputError
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+MASKS = dict(zip(SPLITS, ("train_mask", "val_mask", "test_mask"), strict=True))
+FIELDS = "x", "y", "edge_index", "edge_type", "edge_attr", "edge_weight", *MASKS.values()
+
+
+def _labels(y: Tensor, fewest_classes: int) -> Tensor:
+    y = y.squeeze(-1) if y.dim() == 2 else y
+    if y.is_floating_point() and not y.nan_to_num(-1).frac().eq(0).all():
+        raise InputError(
+            "y holds fractions; pass class numbers, and -1 for a node without a label, or set data.task to regression."
+        )
+    y = (y.nan_to_num(-1) if y.is_floating_point() else y).long().clamp(min=-1)
+    if (classes := int(y.numpy().max(initial=-1)) + 1) and not fewest_classes <= classes <= MOST_NAMES:
+        raise InputError(
+            f"The highest class in y is {classes - 1}; number 2 to {MOST_NAMES:,} classes from 0, or leave y out."
+        )
+    if fewest_classes and len(used := y[y >= 0].unique()) == 1:
+        raise InputError(
+            f"y holds only one class, {int(used)}, since a negative y is no label. Number the classes from 0, "
+            "as with (y > 0).long() for labels of -1 and +1."
+        )
+    return y
+
+
+def _columns(y: Tensor, task: str) -> Tensor:
+    """Targets with a column each. Among labels, a negative one is unknown too."""
+    y = (y[:, None] if y.dim() == 1 else y).float()
+    return y.masked_fill(y < 0, torch.nan) if task == "multilabel" else y
+
+
+def edge_fields(data: "Data") -> list[str]:
+    """Those that hold a number, or a row of them, for each edge."""
+
+    def usable(value: object) -> bool:
+        fits = isinstance(value, Tensor) and value.dim() in (1, 2) and value.shape[:1] == data.edge_index.shape[1:]
+        return fits and value.layout == torch.strided and value.shape[1:] != (0,)  # type: ignore[attr-defined]
+
+    return [name for name in ("edge_attr", "edge_weight") if "edge_index" in data and usable(data.get(name))]
+
+
+def plain(name: str, value: object) -> Tensor:
+    """Dense unless it is x, on the CPU, and of a type that NumPy and all of torch's functions take."""
+    if not isinstance(value, Tensor):
+        raise InputError(f"{name} is a {type(value).__name__}; pass a tensor, as from torch.as_tensor.")
+    if value.is_complex() or value.is_quantized or value.is_nested or value.is_meta:
+        raise InputError(f"{name} is no plain tensor of real numbers; convert it to one.")
+    if name == "edge_index" and value.layout != torch.strided:
+        raise InputError("edge_index is a sparse matrix; convert it with torch_geometric.utils.to_edge_index.")
+    tensor: Tensor = getattr(value, "as_tensor", lambda: value)().detach().cpu()  # EdgeIndex has that
+    tensor = tensor if name == "x" else tensor.to_dense()
+    if tensor.is_floating_point():
+        return tensor if tensor.dtype == torch.float64 else tensor.float()
+    return tensor.long() if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64) else tensor
+
+
+def unused_fields(data: "Data", edge_features: bool) -> list[str]:
+    used = {*FIELDS} - {"edge_attr", "edge_weight"} | {*edge_fields(data) * edge_features}
+    return sorted(name for name, value in data.to_dict().items() if name not in used and hasattr(value, "shape"))
+
+
+def edge_features_of(data: "Data") -> Tensor | None:
+    attributes = [plain(name, data[name]).float() for name in edge_fields(data)]
+    return torch.column_stack(attributes) if attributes else None
+
+
+def _features(x: Tensor, sparse_widths: Sequence[int] | None) -> NodeSet:
+    """The last columns become sparse blocks of those widths. With None, they all do if ``x`` is sparse."""
+    sparse: list = []
+    widths = [x.size(1)] * (x.layout != torch.strided) if sparse_widths is None else sparse_widths
+    if 0 < sum(widths) <= x.size(1):
+        from scipy.sparse import csr_array
+
+        entries, stop = x.to_sparse_coo().coalesce(), x.size(1) - sum(widths)
+        if entries.dense_dim():
+            entries = entries.to_dense().to_sparse_coo()
+        matrix = csr_array((entries.values().double().numpy(), tuple(entries.indices().numpy())), x.shape)
+        x = torch.from_numpy(matrix[:, :stop].toarray())
+        sparse = [matrix[:, stop : (stop := stop + width)] for width in widths]
+    x = x.to_dense()
+    dense, offsets = x.float().numpy(), None
+    if x.dtype != torch.float32:
+        offsets = subtract_offsets(dense, lambda columns: x[:, columns].double().numpy())
+    return NodeSet(dense, tuple(sparse), offsets)
+
+
+def convert(
+    data: "Data",
+    task: str,
+    edge_features: bool,
+    sparse_widths: Sequence[int] | None,
+    labelled: bool = True,
+    fewest_classes: int = 2,
+    width: int = 1,
+) -> RawGraph:
+    from torch_geometric.data import Data
+    from torch_geometric.utils import is_undirected
+
+    if not isinstance(data, Data) or data.edge_index is None:
+        raise InputError("The graph must be one PyG Data with an edge_index, or a HeteroData; pass such a graph.")
+    wanted = [name for name in FIELDS if data.get(name) is not None and (labelled or name != "y")]
+    fields = {name: plain(name, data[name]) for name in wanted if name not in ("edge_attr", "edge_weight")}
+    count, classes = len(fields["x"]) if "x" in fields else data.num_nodes or 0, task == "multiclass"
+    if "y" not in fields:
+        y = torch.full([count], -1) if classes else torch.full([count, width], torch.nan)
+    elif classes and fields["y"].dim() == 2 and fields["y"].size(1) > 1:
+        raise InputError(
+            f"y has shape {list(fields['y'].shape)}; pass one class for each node, or set data.task to multilabel or "
+            "regression."
+        )
+    else:
+        y = _labels(fields["y"], fewest_classes) if classes else _columns(fields["y"], task)
+    x = fields.get("x", torch.empty(len(y), 0))
+    if x.dim() != 2 or y.dim() != 2 - classes or len(y) != len(x) or not len(x):
+        raise InputError(
+            f"x has shape {list(x.shape)} and y {list(y.shape)}; pass [N, F] and one target for each node."
+        )
+    features, sparse, offsets = _features(x, sparse_widths)
+    edges, types = fields["edge_index"], fields.get("edge_type")
+    check_edges(edges, len(x))
+    if types is not None:
+        if types.shape != (edges.size(1),):
+            raise InputError(f"edge_type has shape {list(types.shape)}; pass one type for each edge.")
+        check_indices("edge_type", types, MOST_NAMES, "relation")
+    edge_attr = edge_features_of(data) if edge_features else None
+    return RawGraph(
+        task=task,
+        edge_attr=None if edge_attr is None else edge_attr.numpy(),
+        features=features,
+        sparse=list(sparse),
+        offsets=offsets,
+        labels=y.numpy(),
+        edges=edges.long().numpy().T,
+        splits=_splits(fields, is_labelled(y.numpy())),
+        num_classes=int(y.max()) + 1 if classes else y.size(1),
+        directed=not is_undirected(edges.long(), [each for each in (types, edge_attr) if each is not None], len(x)),
+        origin={"features": "x", "labels": "y", "edges": "edge_index", "edge_attr": "edge_attr", **MASKS},
+        edge_types=None if types is None else types.long().numpy(),
+        num_edge_types=0 if types is None else int(types.numpy().max(initial=0)) + 1,
+        own=True,
+    )
+
+
+def _splits(fields: dict[str, Tensor], labelled: np.ndarray) -> dict[str, np.ndarray]:
+    masks = _masks(fields, len(labelled)) if labelled.any() else dict.fromkeys(SPLITS, labelled)
+    return {split: (mask & labelled).nonzero()[0] for split, mask in masks.items()}
+
+
+def _masks(fields: dict[str, Tensor], num_nodes: int) -> dict[str, np.ndarray]:
+    if not any(name in fields for name in MASKS.values()):
+        sides = hashed_split(range(num_nodes), Tables.split_seed, Tables.valid_share, Tables.test_share)
+        return {split: sides == side for side, split in enumerate(SPLITS)}
+    masks = {}
+    for split, name in MASKS.items():
+        mask = fields.get(name, torch.zeros(num_nodes, dtype=torch.bool))
+        if mask.dtype not in (torch.bool, torch.uint8) or mask.shape != (num_nodes,):
+            raise InputError(
+                f"{name} is {mask.dtype} of shape {list(mask.shape)}; pass one boolean for each node, "
+                "such as one column of several splits."
+            )
+        masks[split] = mask.bool().numpy()
+    return masks

@@ -1,0 +1,124 @@
+"""Any number of labels a node, each of which it has, lacks, or is not known to have."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from magna_scale.errors import InputError
+from magna_scale.tasks.task import ColumnTask, Metric, Tally
+
+SUREST = 1e-7  # how near to 0 or 1 a float32 probability is told from it
+
+
+def label_scores(tally: Tally, name: str) -> Iterator[float | None]:
+    """One of torchmetrics' binary scores for each label in turn. None unless some nodes have it and some lack it."""
+    from torchmetrics.functional import classification  # a slow import, which other tasks do without
+
+    for outputs, targets in zip(tally["outputs"].T, tally["targets"].T, strict=True):
+        known = targets >= 0
+        if 0 < targets[known].sum() < known.sum():
+            probabilities = outputs[known].double().sigmoid()  # in float32, confident ones would tie
+            yield float(getattr(classification, name)(probabilities, targets[known].long(), validate_args=False))
+        else:
+            yield None
+
+
+def _mean_over_labels(tally: Tally, name: str) -> float | None:
+    defined = [score for score in label_scores(tally, name) if score is not None]
+    return fmean(defined) if defined else None
+
+
+def micro_f1(tally: Tally) -> float:
+    from torchmetrics.classification import BinaryF1Score
+
+    metric = BinaryF1Score(ignore_index=-1, validate_args=False, sync_on_compute=False)
+    for outputs, targets in zip(tally["outputs"].T, tally["targets"].T, strict=True):
+        metric.update((outputs > 0).long(), targets.long())
+    return float(metric.compute())
+
+
+@dataclass(frozen=True)
+class Multilabel(ColumnTask):
+    """Targets are 1, 0 or NaN for each of ``classes``, and outputs are logits."""
+
+    name: ClassVar[str] = "multilabel"
+    metrics: ClassVar[Mapping[str, Metric]] = {
+        "roc_auc": Metric("ROC-AUC", lambda tally: _mean_over_labels(tally, "binary_auroc")),
+        "average_precision": Metric(
+            "average precision", lambda tally: _mean_over_labels(tally, "binary_average_precision")
+        ),
+        "micro_f1": Metric("micro-F1", micro_f1),
+    }
+
+    def as_inputs(self, targets: np.ndarray) -> np.ndarray:
+        """−1 for a label that a node lacks, since 0 is one that is hidden or unknown."""
+        return np.nan_to_num(2 * targets - 1)
+
+    def loss(self, outputs: Tensor, targets: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
+        wanted = (targets.nan_to_num() * (1 - smoothing) + smoothing / 2).to(outputs.dtype)
+        cells = F.binary_cross_entropy_with_logits(
+            outputs[:, : self.width], wanted, pos_weight=weights, reduction="none"
+        )
+        return cells.masked_fill(targets.isnan(), 0).sum() / self.width
+
+    def loss_weights(self, wanted: dict[str | int, float] | str, train: np.ndarray) -> Tensor:
+        """Of the nodes that have a label, against 1 for those that lack it."""
+        if not isinstance(wanted, str):
+            return torch.from_numpy(self.weights_by_name(wanted))
+        having, lacking = ((train == value).sum(axis=0).clip(min=1) for value in (1, 0))
+        return torch.from_numpy(lacking / having)
+
+    def disagreement(self, passes: list[Tensor], temperature: float) -> Tensor:
+        probabilities = torch.stack(passes).sigmoid()
+        sharpened = (probabilities.detach().mean(0).logit(SUREST) / temperature).sigmoid()
+        return (probabilities - sharpened).square().sum() / len(passes) / self.width
+
+    def check_monitor(self, monitor: str, targets: np.ndarray, dataset: str) -> None:
+        if monitor != "micro_f1" and not _is_mixed(targets):
+            raise InputError(
+                f"{self.metrics[monitor].title} needs a label that some validation nodes have and others lack, and "
+                f"{dataset} has none. Label more nodes, or set model.monitor to micro_f1."
+            )
+
+    def suited_monitor(self, train: np.ndarray, valid: np.ndarray) -> str:
+        """Where most labels are rare, ROC-AUC hardly tells whether the top of each ranking is right."""
+        if not _is_mixed(valid):
+            return "micro_f1"
+        return "average_precision" if 4 * (train == 1).sum() < (train == 0).sum() else "roc_auc"
+
+    def tally(self, outputs: Tensor, targets: Tensor) -> Tally:
+        """Five bytes for each node and label."""
+        loss = self.loss(outputs, targets.to(outputs.device), 0, None).float()[None]
+        return {"loss": loss, "targets": targets.nan_to_num(-1).to(torch.int8), "outputs": outputs.float()}
+
+    def official_inputs(self, tally: Tally) -> tuple[Tensor, Tensor]:
+        return tally["outputs"], tally["targets"].float().masked_fill(tally["targets"] < 0, torch.nan)
+
+    def estimates(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid()
+
+    def from_spread(self, rows: Tensor) -> Tensor:
+        return rows.logit_(SUREST)
+
+    def predictions(self, estimates: np.ndarray) -> np.ndarray:
+        """A list for each node."""
+        names, chosen = np.array(self.classes, object), np.empty(len(estimates), object)
+        for node, row in enumerate(estimates > 0.5):
+            chosen[node] = names[row].tolist()
+        return chosen
+
+    def describe(self, row: np.ndarray) -> str:
+        return ", ".join(map(str, self.predictions(row[None])[0])) or "no label"
+
+    def columns(self) -> Sequence[str]:
+        return self.titles("probability")
+
+
+def _is_mixed(targets: np.ndarray) -> bool:
+    return bool(((targets == 0).any(axis=0) & (targets == 1).any(axis=0)).any())
