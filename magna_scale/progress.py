@@ -8,7 +8,7 @@ QUIET_SECONDS = 3  # work that is over by then shows nothing
 LOG_SECONDS = 30  # between updates, where each stays in a log file
 
 
-def progress_bar(title: str, total: float | None, unit: str = "", shown: bool = True) -> tqdm:
+def progress_bar(title: str, total: float, unit: str = "", shown: bool = True) -> tqdm:
     """Without a ``unit``, it shows only the share that is done and the time."""
     interval = 0.5 if sys.stderr.isatty() else LOG_SECONDS
     layout = None if unit else "{l_bar}{bar}| [{elapsed}<{remaining}]"

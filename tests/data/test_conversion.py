@@ -15,7 +15,7 @@ from commands import QUIET, SMALL, predictions, run
 from ogb_files import NODES, edit_text, write_ogb, write_papers
 
 import magna_scale
-from magna_scale import GraphDataModule, Tables
+from magna_scale import GraphDataModule, Tables, progress
 from magna_scale.data import external_sort
 from magna_scale.data.scratch import Scratch
 from magna_scale.data.source import Blocks, RawGraph
@@ -236,3 +236,11 @@ def test_a_checkpoint_keeps_to_its_float16_store():
     other = magna_scale.load("run").predict(store_of("demo").path).probabilities
     assert 0 < np.abs(other - written).max() < 1e-3
     run(f"fit {SMALL} --trainer.default_root_dir run", status=2)
+
+
+def test_every_bar_of_a_conversion_can_tell_the_time_left(monkeypatch):
+    totals, tqdm = {}, progress.tqdm
+    monkeypatch.setattr(progress, "tqdm", lambda **bar: totals.update({bar["desc"]: bar["total"]}) or tqdm(**bar))
+    table_files.read(table_files.write())
+    assert totals["Reading edges.csv"] == 4
+    assert all(totals.values())

@@ -77,8 +77,9 @@ class Edges:
                 f"{table.path} has no column of edge types, and the checkpoint was trained with {listing(relations)}. "
                 "Add one, or name it in data.tables.type_column."
             )
+        ((count,),) = table.rows(f"SELECT count(*) FROM ({self.query})")
         # A join does not keep the order of the rows, so with features each brings its number.
-        features = self._features() if self.features else None
+        features = self._features(count) if self.features else None
         rows = self.query if features is None else f"SELECT row_number() OVER () - 1 AS place, * FROM ({self.query})"
         query = (
             "SELECT coalesce(s.node, -1) AS source, coalesce(t.node, -1) AS target"
@@ -91,7 +92,7 @@ class Edges:
 
         def known_rows() -> Iterator[np.ndarray]:
             nonlocal unknown
-            with progress_bar(f"Reading {table.path.name}", None, " rows") as bar:
+            with progress_bar(f"Reading {table.path.name}", count, " rows") as bar:
                 for block in table.stream(query, *[relations] * typed):
                     places, columns = block.pop("place", None), np.stack(list(block.values()))
                     np.minimum(lowest, columns.min(axis=1), out=lowest)
@@ -117,10 +118,9 @@ class Edges:
         features = edges[:, len(lowest) :].view(np.float32) if self.features else None
         return edges[:, :2], edges[:, 2] if typed else None, features
 
-    def _features(self) -> np.ndarray:
+    def _features(self, count: int) -> np.ndarray:
         """For each row of the table."""
         table, numbers, keys = self.table, Numbers(self.table, self.options), self.features
-        ((count,),) = table.rows(f"SELECT count(*) FROM ({self.query})")
         matrix, first = table.scratch.zeros((count, len(keys)), np.float32), 0
         numbers.read(keys, matrix, np.arange(len(keys)))
         sums, counts = np.zeros((2, len(keys)))
