@@ -66,6 +66,7 @@ class Streaming(LazySchedule):
         heads, depth, on_device = self.convs[0].heads, len(self.convs), RowAllocator(self.dtype, self.device)
         self.states = [on_device.empty(share.num_nodes, plan.channels).zero_() for _ in range(2)]
         self.src_score = on_device.empty(share.num_nodes, 1).zero_()
+        self.overflows = torch.zeros((), dtype=torch.long, device=self.device)
         self.values = plan.rows.empty(heads, plan.slices, share.size, plan.channels)  # before and after diffusion
         self.scores = plan.rows.empty(2, heads, share.size, 1, dtype=self.dtype)
         # The first block's input is computed again, and of the last one's only the wanted rows are used.
@@ -102,6 +103,7 @@ class Streaming(LazySchedule):
             self.values[:, :, rows].copy_(self._narrowed(value).permute(1, 2, 0, 3))
             self.scores[:, :, rows, 0].copy_(torch.stack(scores).transpose(1, 2))
             self._advance(self.row_seconds * len(part) / len(self.convs))
+        self._check_overflow()
         self.hops_left -= conv.hops
         for head in range(conv.heads if conv.hops else 0):
             self._load(self.src_score, self.scores[0, head])
@@ -191,9 +193,16 @@ class Streaming(LazySchedule):
 
     def _narrowed(self, rows: Tensor) -> Tensor:
         narrow = rows.to(self.values.dtype)
-        if narrow is not rows and rows.numel() and narrow.abs().max().isinf() and rows.isfinite().all():
-            raise InputError("The network's states are too large for float16; set data.scratch_dtype to float32.")
+        if narrow is not rows:
+            self.overflows += (narrow.isinf() & rows.isfinite()).any()
         return narrow
+
+    def _check_overflow(self) -> None:
+        """A rank that stopped alone would leave the others waiting for its rows."""
+        if self.share.world_size > 1:
+            dist.all_reduce(self.overflows)
+        if self.overflows:
+            raise InputError("The network's states are too large for float16; set data.scratch_dtype to float32.")
 
     def _advance(self, seconds: float) -> None:
         self.bar.update(min(seconds, max(self.seconds - self.bar.n, 0)))

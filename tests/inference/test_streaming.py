@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import table_files
 import torch
+import torch.distributed as dist
 from allocation import peak_bytes
 from backends import TRITON, device_for
 from commands import QUIET, SMALL, metrics, predictions, read_json, run
@@ -233,6 +234,21 @@ def with_unequal_memory():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(exact, "allocator_for_rows", lambda *a: allocator_for_rows(*a) if a[2].host_bytes > 1e6 else None)
         score(f"--trainer.devices 2 --data.memory_gb {[1, 0.0005][rank]}", "many")
+
+
+def overflow_on_rank_one():
+    dist.init_process_group("gloo", rank=(rank := int(os.environ["LOCAL_RANK"])), world_size=2)
+    graph, network = Graph(random_graph(2000, 4000)), MAGNA(6, 64, 2, 5, heads=2, hops=2).eval()
+    network.blocks[0].lin_out.weight.data *= 1e7**rank
+    budget = Budget(np.inf, 7e5, 1, Path("scratch"), True)
+    with pytest.raises(InputError, match="too large for float16"):
+        exact_logits(network, graph, np.arange(2000), 50, budget=budget, rank=rank, world_size=2)
+    dist.destroy_process_group()
+
+
+@pytest.mark.slow
+def test_an_overflow_on_one_rank_stops_them_all():
+    fork_call(overflow_on_rank_one, ranks=2)
 
 
 @pytest.mark.slow
