@@ -58,6 +58,7 @@ class Encoding:
     sparse_columns: tuple[int, ...] | None = None  # those that the network takes, if some were empty in training
     node_types: tuple[NodeType, ...] = ()
     relations: tuple[str, ...] = ()  # with node types
+    relation_widths: tuple[int, ...] = ()  # how many edge features each has, if any does
 
     @property
     def task(self) -> Task:
@@ -122,6 +123,7 @@ class Encoding:
             **({} if self.sparse_widths else _sparse_fields(store)),
             node_types=tuple(store.node_types),
             relations=tuple(store.relations),
+            relation_widths=tuple(store.relation_widths),
             task_name=store.task,
             target_scaling=target_scaling(store.labels[store.splits["train"]]) if numeric else None,
             edge_dim=len(edges[0]) if edges else None,
@@ -146,6 +148,12 @@ class Encoding:
                 f"The checkpoint knows the node types {listing(each['name'] for each in self.node_types)}, with the "
                 f"relations {listing(self.relations)}. Use data with those, and with the same features for each type."
             )
+        for name, trained, given in zip(self.relations, self.relation_widths, own.relation_widths, strict=False):
+            if trained != given:
+                raise InputError(
+                    f"The checkpoint takes {trained} features for each edge of the type {name}, and {store.title} has "
+                    f"{given}. Give each type of edge the features that it had in training."
+                )
         width = len(self.scaling[0]) + sum(own.sparse_widths) if self.scaling else self.num_features
         if width not in (None, store.num_features):
             raise InputError(

@@ -73,6 +73,7 @@ def joined(labelled: RawGraph, nodes: dict[str, NodeSet], edges: list[EdgeSet], 
         edge_types=table[:, 2],
         num_edge_types=len(relations),
         relations=relations,
+        relation_widths=[_edge_dim(each) for each in edges for _ in each.relations] if edge_dim else [],
         edge_attr=table[:, 3:].view(np.float32) if edge_dim else None,
         directed=directed,
     )

@@ -50,6 +50,7 @@ class RawGraph:
     node_type: np.ndarray | None = None  # [N] rising places in node_types
     node_types: list[NodeType] = field(default_factory=list)
     relations: list[str] = field(default_factory=list)  # with node types, the name of each edge type
+    relation_widths: list[int] = field(default_factory=list)  # and how many edge features each has, if any does
     later: np.ndarray | None = None  # the nodes that came after the training period, labelled or not
     feature_file: str | None = None  # the name of one that has replaced a named dataset's features
 

@@ -91,6 +91,7 @@ class Store:
         self.num_features = self.num_dense + sum(widths)
         self.node_types: list[NodeType] = manifest.get("node_types", [])
         self.relations: list[str] = manifest.get("relations", [])
+        self.relation_widths: list[int] = manifest.get("relation_widths", [])
         self.node_type, self.later = arrays.get("node_type"), arrays.get("later")
         self.feature_file: str | None = manifest.get("feature_file")
 
@@ -249,6 +250,7 @@ def _converted(
         "sparse_widths": [block.shape[1] for block in graph.sparse],
         "node_types": graph.node_types,
         "relations": graph.relations,
+        "relation_widths": graph.relation_widths,
         "feature_file": graph.feature_file,
     }
     newest = {key: value for key, value in newest.items() if value}

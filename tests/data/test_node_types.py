@@ -146,6 +146,19 @@ def test_a_hetero_data_trains_and_is_scored_whatever_its_order():
         predictor.predict(data)
 
 
+def test_edge_features_belong_to_their_type_of_edge():
+    data, held, writes = hetero_data(), ("paper", "in", "venue"), ("author", "writes", "paper")
+    data[writes].edge_attr = torch.randn(80, 2)
+    predictor = magna_scale.fit(data, overrides={"trainer.max_epochs": 1, "trainer.enable_progress_bar": False})
+    absent, empty, moved = data.clone(), data.clone(), data.clone()
+    del absent[writes], moved[writes].edge_attr
+    empty[writes].edge_index, empty[writes].edge_attr = torch.empty(2, 0, dtype=torch.long), torch.empty(0, 2)
+    np.testing.assert_array_equal(predictor.predict(absent).probabilities, predictor.predict(empty).probabilities)
+    moved[held].edge_attr = torch.randn(50, 2)
+    with pytest.raises(InputError, match="takes 2 features for each edge of the type author__writes__paper, and gr"):
+        predictor.predict(moved)
+
+
 def test_mag_is_read_as_ogb_reads_it_and_scored_by_its_evaluator(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "outdated", None)  # or importing ogb asks the network for its version
     from ogb.nodeproppred import NodePropPredDataset

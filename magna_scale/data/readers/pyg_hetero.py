@@ -1,6 +1,7 @@
 """From a PyG ``HeteroData`` to one graph with typed edges."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -41,7 +42,10 @@ def convert_typed_like(data: "HeteroData", encoding: Encoding, labelled: bool) -
         parts[name] = _nodes(
             data, name, labelled and name == names[0], encoding.task_name, each["sparse_widths"], **options
         )
-    sets = {name: EdgeSet(names[0], names[0], np.empty((0, 2), int), [name]) for name in encoding.relations}
+    sets = {  # of no edges, unless the graph has some
+        name: EdgeSet(names[0], names[0], np.empty((0, 2), int), [name], edge_attr=np.empty((0, width), np.float32))
+        for name, width in zip(encoding.relations, encoding.relation_widths or repeat(0), strict=False)
+    }
     for edges in _edge_sets(data, parts, encoding.edge_dim is not None):
         (whole,) = edges.relations
         relation = whole.removeprefix(f"{edges.source}__").removesuffix(f"__{edges.target}")  # as tables name it
