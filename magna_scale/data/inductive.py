@@ -6,7 +6,7 @@ from magna_scale.data.array_writer import FileWriter
 from magna_scale.data.convert import ROWS_PER_BLOCK, write_statistics
 from magna_scale.data.datasets import STORE_REMEDY
 from magna_scale.data.store import Store, write_manifest
-from magna_scale.files import atomic, one_builder, writing
+from magna_scale.files import atomic, check_space, one_builder, writing
 
 
 def training_store(store: Store) -> Store:
@@ -15,17 +15,23 @@ def training_store(store: Store) -> Store:
     if not path.exists():
         with writing(path, STORE_REMEDY), one_builder(path):
             if not path.exists():
+                kept = _earlier_nodes(store)
+                check_space(path.parent, kept.mean() * store.num_bytes, "The store for data.inductive", STORE_REMEDY)
                 with atomic(path) as temporary:
                     temporary.mkdir()
-                    _write(store, out := FileWriter(temporary))
+                    _write(store, kept, out := FileWriter(temporary))
                     write_manifest(temporary, store.manifest, {name: out.array(name) for name in out.names})
     return Store(path)
 
 
-def _write(store: Store, out: FileWriter) -> None:
+def _earlier_nodes(store: Store) -> np.ndarray:
     kept = np.ones(store.num_nodes, bool)
     for nodes in (store.splits["valid"], store.splits["test"], store.later):
         kept[[] if nodes is None else nodes] = False
+    return kept
+
+
+def _write(store: Store, kept: np.ndarray, out: FileWriter) -> None:
     number = kept.cumsum(dtype=np.int32) - 1
     splits = {split: number[nodes[kept[nodes]]].astype(np.int64) for split, nodes in store.splits.items()}
     shared = {name: array for name, array in store.constants().items() if not name.endswith(("_mean", "_std"))}

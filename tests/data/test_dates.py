@@ -1,6 +1,7 @@
 """Dates as features and as a split, and training without the later nodes."""
 
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -33,6 +34,7 @@ def test_the_spellings_that_people_use():
     days += ["05MAR2024", "5-Mar-2024", "2024030500", f"{DAY:.0f}000000", f"{DAY:.0f}000000000"]
     evenings += ["202403051830", "20240305T183000Z", "2024-03-05 20:30:00 UTC+02:00", "5.3.2024 20:30 GMT+2"]
     evenings += ["Tue Mar 05 2024 19:30:00 GMT+0100 (Central European Standard Time)"]
+    evenings += ["2024-03-05 13:30:00 EST", "Tue Mar  5 19:30:00 CET 2024", "5/3/2024 10:30 AM PST"]
     expected = dict.fromkeys(days, DAY) | dict.fromkeys(evenings, EVENING)
     assert {text: parse(np.array([text], object), True)[0] for text in expected} == expected
     del expected["2024030500"]  # beside Unix times, it is one
@@ -40,6 +42,9 @@ def test_the_spellings_that_people_use():
     assert np.isnan(parse(np.array(["", "NaT", "NULL"], object), True)).all()
     wrong = ["2024-13-01", "2024/13/01", "31/02/2024", "03/15/2024", "24-03-05", "March 5", "12", "soon", "18:30"]
     assert np.isinf(parse(np.array(wrong, object), True)).all()
+    months, spelled = (parse(np.array(each, object), None) for each in (["201105", "202403"], ["2011-05", "2024-03"]))
+    assert months.tolist() == spelled.tolist() == [1304208000, 1709251200]
+    assert np.isinf(parse(np.array(["200101", "200201"], object), None)).all()  # they may be days of 2020
     assert parse(np.array(["9999-12-31", "1650"], object), None).tolist() == [253402214400, -10098172800]
 
 
@@ -58,6 +63,7 @@ def test_the_column_tells_whether_the_day_comes_first():
         (["05/03/2024", "01/01/2024"], "'05/03/2024', and no date shows.*day_first"),
         (["25/03/2024", "03/25/2024"], "day first in '25/03/2024', and the month in '03/25/2024'"),
         (["2024-03-05", "yesterday"], "'yesterday', which is no date"),
+        (["2024-03-05", "2024-03-05 12:30 CST"], "the name CST does not settle its time zone"),
         (["2024-03-05", ""], "has a gap"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -111,6 +117,15 @@ def test_inductive_batches_are_those_of_the_graph_as_it_was(sampler, monkeypatch
     assert len(inductive.x) == 60
     for name in ("x", "y", "edge_index", "edge_type"):
         torch.testing.assert_close(inductive[name], earlier[name])
+
+
+def test_the_inductive_store_is_not_begun_on_a_full_disk(monkeypatch):
+    write_history("graph", 100)
+    tables = Tables(token_columns=["tags"], split_by_date="on")
+    read(token_columns=["tags"], split_by_date="on")
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=100))
+    with pytest.raises(InputError, match=r"The store for data\.inductive needs .* data\.store_dir"):
+        GraphDataModule("graph", tables=tables, inductive=True).prepare_data()
 
 
 def test_held_out_nodes_do_not_shape_an_inductive_encoding():

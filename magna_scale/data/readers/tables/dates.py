@@ -22,6 +22,9 @@ WITH_MONTH_NAME = rf"(?i)(?=.*(?<![0-9+-])[0-9]{{4}}\b|.*[a-z]-[0-9]{{4}}\b).*{M
 # 24-01-15 may begin with its year, so only slashes and points go with a year of two digits.
 SHORT_YEAR = rf"(?i)^([0-9]{{1,2}}[- ]?{MONTH}[- ]?|[0-9]{{1,2}}[./] ?[0-9]{{1,2}}[./] ?)([0-9]{{2}})($|[ T,].*)"
 FIRST_SHORT_YEAR = 69  # of the 1900s, as in POSIX
+# Hours east of UTC. CST, IST and BST are left out, since each is in wide use for several zones.
+ZONES = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "CET": 1, "CEST": 2, "JST": 9}
+ZONE_NAME = re.compile(r"(?<=[0-9M] )(?!GMT|OCT)[A-Z]{2,4}T\b")
 
 
 def read_dates(
@@ -33,6 +36,9 @@ def read_dates(
     for texts in table.texts(key):
         blocks.append(seconds := parse(texts, day_first))
         for text in texts[np.isinf(seconds)][:1]:
+            if (zone := ZONE_NAME.search(text)) and zone[0] not in ZONES:
+                problem = f"holds {text[:60]!r}, and the name {zone[0]} does not settle its time zone"
+                raise table.refusal(key, problem, "Write the zone as an offset, such as -06:00")
             order = "" if day_first is None else f" with the {'day' if day_first else 'month'} first"
             raise table.refusal(
                 key, f"holds {text[:60]!r}, which is no date{order}", "Write it as 2024-01-31, or leave it empty"
@@ -81,13 +87,16 @@ def parse(cells: np.ndarray, day_first: bool | None) -> np.ndarray:
 
 
 def _tidied(texts: "Series") -> "Series":
-    """With whole years, and with +02:00 for GMT+02:00, which pandas would take to lie west."""
+    """With whole years, and offsets for zones. pandas knows no names, and would take GMT+02:00 to lie west."""
+
+    def as_offset(found: re.Match) -> str:
+        return f"{ZONES[found[0]]:+03}00" if found[0] in ZONES else found[0]
 
     def with_century(found: re.Match) -> str:
         return f"{found[1]}{19 if int(found[2]) >= FIRST_SHORT_YEAR else 20}{found[2]}{found[3]}"
 
     texts = texts.str.replace(r"(?:GMT|UTC) ?([-+][0-9:]+)( \(.*\))?$", r"\1", regex=True)
-    return texts.str.replace(SHORT_YEAR, with_century, regex=True)
+    return texts.str.replace(ZONE_NAME, as_offset, regex=True).str.replace(SHORT_YEAR, with_century, regex=True)
 
 
 def _seconds(values: Any, layout: str | None = None) -> "Series":
@@ -102,7 +111,7 @@ def _iso(texts: "Series") -> "Series":
 
 
 def _number(texts: "Series") -> "Series":
-    """By its digits: a year, a spreadsheet's day, 20240131 with or without a time, or Unix time."""
+    """By its digits: a year, a spreadsheet's day, 202401, 20240131 with or without a time, or Unix time."""
     import pandas as pd
 
     whole = texts.str.extract(r"^([0-9]+)(?:\.[0-9]+)?$")[0].dropna()
@@ -112,6 +121,9 @@ def _number(texts: "Series") -> "Series":
         times = _seconds(whole[dated & (digits == count)], "%Y%m%d%H%M%S"[: count - 2])
         if count not in (10, 12) or (times.notna().all() and whole[digits == count].str.match("19|20").all()):
             found.append(times)
+    months = whole[dated & (digits == 6)]  # unless they could all be days, as 200105 could be in 2020
+    if months.str.match("(19|20)..(0[1-9]|1[0-2])").all() and _seconds(months, "%y%m%d").isna().any():
+        found.append(_seconds(months, "%Y%m"))
     found += [values[digits.isin([9 + zeros, 10 + zeros])] / 10**zeros for zeros in (0, 3, 6, 9)]
     seconds = pd.concat(found)
     return seconds[~seconds.index.duplicated()]
