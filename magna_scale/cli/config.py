@@ -195,7 +195,8 @@ class Config:
     def _dumped(self) -> Settings:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=f"(?s).*{NOT_DUMPED}")
-            return _without_objects(yaml.safe_load(self.parser.dump(_with_words(self.config), skip_unset=False)))
+            text = self.parser.dump(_with_words(self.config), skip_unset=False, skip_validation=True)  # parsing did it
+        return _without_objects(yaml.safe_load(text))
 
     def _restored(self) -> Settings:
         config = restorable(self.checkpoint[KEY]["config"])
