@@ -6,6 +6,7 @@ A test of how a process starts or ends, or of how Lightning launches ranks, need
 
 import multiprocessing
 import os
+import runpy
 import shlex
 import socket
 import sys
@@ -16,7 +17,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from commands import TIMEOUT, child_environment
+from commands import REPOSITORY, TIMEOUT, child_environment
 
 from magna_scale.cli import main
 
@@ -32,6 +33,11 @@ def free_port():
 def fork(command, status=0, ranks=1):
     """Each rank has one thread, and must end with ``status``, or one of a set. Returns what they printed."""
     return fork_call(partial(main, [*shlex.split(command), f"--trainer.devices={ranks}"]), status, ranks)
+
+
+def fork_script(path, *arguments):
+    """A script of the repository, as ``python PATH`` would run it."""
+    return fork_call(partial(_script, str(REPOSITORY / path), *map(str, arguments)))
 
 
 def fork_call(function, status=0, ranks=1, **variables):
@@ -54,6 +60,12 @@ def fork_call(function, status=0, ranks=1, **variables):
             for process in processes:
                 process.kill()
         return Path(log.name).read_text()
+
+
+def _script(*command):
+    sys.argv = list(command)
+    sys.path.insert(0, str(Path(command[0]).parent))
+    runpy.run_path(command[0], run_name="__main__")
 
 
 def _rank(function, environment, log):

@@ -11,7 +11,7 @@ import socket
 import subprocess
 import time
 
-from commands import TIMEOUT
+from commands import TIMEOUT, child_environment
 
 NODES = ("alpha", "beta")
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "ip")
@@ -71,16 +71,17 @@ class Cluster:
             ip address add 127.0.0.2/8 dev lo  # name look-ups fail while 127.0.0.1 is the only address
             munged --force --key-file=$PWD/key --socket=$PWD/munge --pid-file=$PWD/munge.pid \\
                 --log-file=$PWD/munge.log --seed-file=$PWD/seed
+            python -m command_server commands &
             slurmctld -D &
             for node in {" ".join(NODES)}; do mkdir $node; slurmd -D -N $node & done
             touch ready
             wait
         """
         with (self.folder / "log").open("w") as log:
-            options = {"cwd": self.folder, "env": self._environment(os.environ), "stdout": log, "stderr": log}
+            options = {"cwd": self.folder, "env": self._environment(child_environment()), "stdout": log, "stderr": log}
             self.daemons = subprocess.Popen([*UNSHARE, "bash", "-ec", script], **options)
         try:
-            wait_for((self.folder / "ready").exists, 30)
+            wait_for(lambda: all((self.folder / name).exists() for name in ("ready", "commands")), 30)
             wait_for(lambda: self.run("sinfo", "-h", "-t", "idle", "-o", "%D") == str(len(NODES)), 60)
         except BaseException:
             self.__exit__()
@@ -104,4 +105,4 @@ class Cluster:
         return self.field(job, "JobState")
 
     def _environment(self, base):
-        return {**base, "SLURM_CONF": str(self.folder / "slurm.conf")}
+        return {**base, "SLURM_CONF": str(self.folder / "slurm.conf"), "COMMAND_SERVER": str(self.folder / "commands")}

@@ -1,18 +1,25 @@
 import json
+import logging
 import os
 import pickle
+import re
 import shutil
-import subprocess
 import sys
+import time
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from commands import SMALL, run
+from commands import SMALL, TIMEOUT, run
+from forks import SERVER, fork_call
 from ogb_files import NODES, edit_text, write_ogb, write_table
 
 from magna_scale import GraphDataModule
+from magna_scale.data.datasets import open_store, staged
 from magna_scale.data.partition import cached_parts, simple_graph
+from magna_scale.data.readers.demo import DemoSource
 from magna_scale.errors import InputError
 
 
@@ -212,31 +219,21 @@ def test_partitions_are_cached_by_graph_and_count(tmp_path):
         cached_parts(first, 4)
 
 
-COLD_START = """
-import logging, pathlib, sys, time
-from magna_scale.data import datasets, partition
-from magna_scale.data.readers import demo
-logging.basicConfig(level=logging.INFO, stream=sys.stdout)
-read = demo.DemoSource.read
-demo.DemoSource.read = lambda self, scratch: time.sleep(1) or read(self, scratch)
-print("ready", flush=True)
-sys.stdin.read()
-store = datasets.open_store(demo.DemoSource(), pathlib.Path("stores"))
-print(partition.cached_parts(datasets.staged(store, pathlib.Path("local")), 50).sum())
-"""
+def start_cold(together):
+    logging.basicConfig(level=logging.INFO, stream=sys.stdout)
+    read = DemoSource.read
+    DemoSource.read = lambda self, scratch: time.sleep(1) or read(self, scratch)
+    together.wait(TIMEOUT)
+    store = staged(open_store(DemoSource(), Path("stores")), Path("local"))
+    print(f"Sum of the parts: {cached_parts(store, 50).sum()}\n", end="")
 
 
 @pytest.mark.slow
 def test_processes_that_start_together_build_everything_once():
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    processes = [subprocess.Popen([sys.executable, "-c", COLD_START], **pipes) for _ in range(4)]
-    assert [process.stdout.readline() for process in processes] == ["ready\n"] * 4
-    for process in processes:
-        process.stdin.close()
-    outputs = [process.stdout.read() for process in processes]
-    assert [process.wait() for process in processes] == [0] * 4
-    assert ["".join(outputs).count(word) for word in ("Converting", "Copying", "Partitioning")] == [1, 1, 1]
-    assert len({output.split()[-1] for output in outputs}) == 1
+    output = fork_call(partial(start_cold, SERVER.Barrier(4)), ranks=4)
+    assert [output.count(word) for word in ("Converting", "Copying", "Partitioning")] == [1, 1, 1]
+    first, *others = re.findall(r"Sum of the parts: (\d+)", output)
+    assert others == [first] * 3
 
 
 @pytest.mark.parametrize("name", ["Cora", "CiteSeer", "PubMed"])

@@ -1,13 +1,10 @@
 """Correct & Smooth, against PyG's and against the leaderboard."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
-from commands import QUIET, REPOSITORY, SMALL, predictions, read_json, run
-from forks import fork
+from commands import QUIET, SMALL, predictions, read_json, run
+from forks import fork, fork_script
 from ogb_files import write_ogb
 from torch_geometric.nn import CorrectAndSmooth as Theirs
 
@@ -96,6 +93,6 @@ def test_a_budget_that_is_too_small_is_refused(capsys):
 
 @pytest.mark.slow
 def test_smoothing_alone_gives_the_leaderboards_label_propagation(real_data):
-    command = [sys.executable, REPOSITORY / "benchmarks/label_propagation.py", real_data / "ogb-parts"]
-    scores = [float(line.split()[-1][:-1]) for line in subprocess.check_output(command, text=True).splitlines()]
+    printed = fork_script("benchmarks/label_propagation.py", real_data / "ogb-parts")
+    scores = [float(line.split()[-1][:-1]) for line in printed.splitlines()]
     assert scores == pytest.approx([70.14, 68.32], abs=0.1)

@@ -14,7 +14,7 @@ import torch
 from allocation import peak_bytes
 from backends import INTERPRETED, attention_diffusion, needs_triton
 from commands import REPOSITORY
-from forks import fork_call
+from forks import fork_call, fork_script
 from graphs import KINDS, awkward_graph
 from pretend_gpus import pretend_gpus
 from test_ops import assert_matches_dense, inputs, with_gradients
@@ -185,6 +185,5 @@ def test_whatever_else_stops_triton_shows_before_the_first_step():
 @pytest.mark.slow
 @pytest.mark.skipif(not INTERPRETED, reason="with a GPU, `make gpu` runs it at full size")
 def test_the_gpu_benchmark_runs_and_its_peers_agree():
-    command = [sys.executable, REPOSITORY / "benchmarks/gpu.py", "--device", "cpu", "--shrink", "1000"]
-    report = subprocess.check_output(command, text=True)
+    report = fork_script("benchmarks/gpu.py", "--device=cpu", "--shrink=1000")
     assert [report.count(name) for name in ("PyG gather and scatter", "torch.sparse", "exact inference")] == [2, 2, 2]

@@ -2,7 +2,6 @@
 
 import importlib
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
@@ -10,6 +9,7 @@ from unittest import mock
 import pytest
 import torch
 from commands import REPOSITORY, read_json
+from forks import fork_script
 from ogb_files import write_ogb
 from torch_geometric.nn import SAGEConv
 from torch_geometric.utils import to_torch_csr_tensor, to_undirected
@@ -19,8 +19,7 @@ from torch_geometric.utils import to_torch_csr_tensor, to_undirected
 def test_the_cpu_benchmark_compares_what_is_there_and_reports_what_is_missing(tmp_path):
     write_ogb(tmp_path, "ogbn-products")
     works = "--only", "operation", "neighbors", "fit", "inference"
-    command = [sys.executable, REPOSITORY / "benchmarks/cpu.py", f"--root={tmp_path}", "--shrink=1000", "--repeats=1"]
-    report = subprocess.check_output([*command, *works], text=True)
+    report = fork_script("benchmarks/cpu.py", f"--root={tmp_path}", "--shrink=1000", "--repeats=1", *works)
     lines = [line.split() for line in report.splitlines() if line.startswith("  ")]
     assert [line[0] for line in lines if line[1] == "missing:"] == ["DGL", "PyG", *["GraphBolt", "pyg-lib"] * 2]
     assert [line[0] for line in lines if line[2] == "s"].count("torch.sparse") == 2
@@ -45,8 +44,7 @@ def test_the_plain_graphsage_is_pygs(monkeypatch):
 
 @pytest.mark.slow
 def test_the_defaults_benchmark_scores_a_baseline_and_keeps_its_result(real_data):
-    command = [sys.executable, REPOSITORY / "benchmarks/defaults/table.py", real_data, "--graphs=cora", "--seeds=1"]
-    subprocess.run([*command, "--methods=GCN"], check=True)
+    fork_script("benchmarks/defaults/table.py", real_data, "--graphs=cora", "--seeds=1", "--methods=GCN")
     result = read_json("runs/defaults/cora/GCN-0.json")
     assert 78 < result["test"] < 84
     assert f"| Cora | {result['test']:.1f}, " in Path("runs/defaults/table.md").read_text()

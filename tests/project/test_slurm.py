@@ -31,8 +31,11 @@ def cluster():
 
 @pytest.fixture
 def submit(cluster):
-    def submit(options, script, arguments="", **variables):
+    def submit(options, script, arguments="", forked=True, **variables):
+        """A job that SLURM is to signal must not be ``forked``, since that runs its commands beside the job."""
         site = {"MAGNA_SCALE_SLURM": str(REPOSITORY / "slurm"), "TMPDIR": str(cluster.folder), **variables}
+        if forked:
+            site["PATH"] = os.pathsep.join([str(REPOSITORY / "tests/forked"), child_environment()["PATH"]])
         words = [*shlex.split(options), REPOSITORY / "slurm" / f"{script}.sbatch", *shlex.split(arguments)]
         return cluster.run("sbatch", "--parsable", *words, env={**child_environment(), **site})
 
@@ -62,7 +65,8 @@ def test_a_task_keeps_its_compilation_caches_on_the_nodes_own_disk(tmp_path):
 
 def test_a_two_node_job_is_warned_requeues_and_ends_as_the_unbroken_run(cluster, submit):
     fork(f"fit {SMALL} --trainer.default_root_dir unbroken", ranks=2)
-    job = submit(TWO_NODES, "multi_node", f"run {SMALL} {hook('Hold', step=4, file='held')}", MAGNA_SCALE_STAGE="1")
+    held = f"run {SMALL} {hook('Hold', step=4, file='held')}"
+    job = submit(TWO_NODES, "multi_node", held, forked=False, MAGNA_SCALE_STAGE="1")
     wait_for(Path("held").exists)
     cluster.run("scancel", "--signal=USR1", job)
     assert cluster.outcome(job) == ["COMPLETED"], log()
@@ -75,7 +79,7 @@ def test_a_two_node_job_is_warned_requeues_and_ends_as_the_unbroken_run(cluster,
 
 
 def test_a_cancelled_job_saves_and_stays_cancelled(cluster, submit):
-    job = submit(TWO_TASKS, "one_node", f"run {SMALL} {hook('Hold', step=5, file='held')}")
+    job = submit(TWO_TASKS, "one_node", f"run {SMALL} {hook('Hold', step=5, file='held')}", forked=False)
     wait_for(Path("held").exists)
     cluster.run("scancel", job)
     assert cluster.outcome(job) == ["CANCELLED"], log()
@@ -90,7 +94,7 @@ def test_prepare_then_an_array_over_seeds_whose_tasks_each_requeue_once(cluster,
     assert cluster.outcome(submit("", "prepare", sampler)) == ["COMPLETED"], log()
     assert list(Path("stores/partitions").glob("*.npy"))
     warning = hook("Signal", name="SIGUSR1", step=3)
-    # Only fit gets the training flags, so that test and validate start without Lightning.
+    # Only fit gets the training flags, so that test and validate run without a Trainer.
     Path("site.sh").write_text(f'if [[ $1 == fit ]]; then set -- "$@" {SMALL} {sampler} {warning}; fi\n')
     job = submit(f"{ONE_CORE} --array=3-4", "seeds", f"out {QUIET}", MAGNA_SCALE_ENV="site.sh")
     assert cluster.outcome(job) == ["COMPLETED"] * 2, log()
