@@ -100,6 +100,8 @@ def test_float16_rows_round_a_little_and_refuse_to_overflow(tmp_path):
     network.blocks[0].lin_out.weight.data *= 1e7
     with pytest.raises(InputError, match=r"set data\.scratch_dtype to float32"):
         exact_logits(network, graph, nodes, 50, budget=Budget(np.inf, 1e6, 1, tmp_path, True))
+    with pretend_gpus(), pytest.raises(InputError, match="too large for float16"):
+        exact_logits(network.to("cuda"), graph, nodes, 50, budget=Budget(5e5, 7e5, 1, tmp_path, True))
 
 
 def test_papers100m_is_planned_within_an_ordinary_machine(monkeypatch, tmp_path):
