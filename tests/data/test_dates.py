@@ -35,12 +35,14 @@ def test_the_spellings_that_people_use():
     evenings += ["202403051830", "20240305T183000Z", "2024-03-05 20:30:00 UTC+02:00", "5.3.2024 20:30 GMT+2"]
     evenings += ["Tue Mar 05 2024 19:30:00 GMT+0100 (Central European Standard Time)"]
     evenings += ["2024-03-05 13:30:00 EST", "Tue Mar  5 19:30:00 CET 2024", "5/3/2024 10:30 AM PST"]
+    evenings += ["2024-03-05 19:30:00.000 +0100 CET"]
     expected = dict.fromkeys(days, DAY) | dict.fromkeys(evenings, EVENING)
     assert {text: parse(np.array([text], object), True)[0] for text in expected} == expected
     del expected["2024030500"]  # beside Unix times, it is one
     assert dict(zip(expected, parse(np.array([*expected], object), True), strict=True)) == expected
     assert np.isnan(parse(np.array(["", "NaT", "NULL"], object), True)).all()
     wrong = ["2024-13-01", "2024/13/01", "31/02/2024", "03/15/2024", "24-03-05", "March 5", "12", "soon", "18:30"]
+    wrong += ["5 March 2024 CET", "2024-03-05 13:30 EST+1"]
     assert np.isinf(parse(np.array(wrong, object), True)).all()
     months, spelled = (parse(np.array(each, object), None) for each in (["201105", "202403"], ["2011-05", "2024-03"]))
     assert months.tolist() == spelled.tolist() == [1304208000, 1709251200]

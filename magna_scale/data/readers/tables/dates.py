@@ -24,7 +24,7 @@ SHORT_YEAR = rf"(?i)^([0-9]{{1,2}}[- ]?{MONTH}[- ]?|[0-9]{{1,2}}[./] ?[0-9]{{1,2
 FIRST_SHORT_YEAR = 69  # of the 1900s, as in POSIX
 # Hours east of UTC. CST, IST and BST are left out, since each is in wide use for several zones.
 ZONES = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "CET": 1, "CEST": 2, "JST": 9}
-ZONE_NAME = re.compile(r"(?<=[0-9M] )(?!GMT|OCT)[A-Z]{2,4}T\b")
+ZONE_NAME = re.compile(r"(?P<time>:[0-9.]+(?: [-+][0-9]{4})?|[AP]M) (?!GMT)(?P<zone>[A-Z]{2,4}T)(?=$| [0-9]{4}$)")
 
 
 def read_dates(
@@ -36,8 +36,8 @@ def read_dates(
     for texts in table.texts(key):
         blocks.append(seconds := parse(texts, day_first))
         for text in texts[np.isinf(seconds)][:1]:
-            if (zone := ZONE_NAME.search(text)) and zone[0] not in ZONES:
-                problem = f"holds {text[:60]!r}, and the name {zone[0]} does not settle its time zone"
+            if (found := ZONE_NAME.search(text)) and found["zone"] not in ZONES:
+                problem = f"holds {text[:60]!r}, and the name {found['zone']} does not settle its time zone"
                 raise table.refusal(key, problem, "Write the zone as an offset, such as -06:00")
             order = "" if day_first is None else f" with the {'day' if day_first else 'month'} first"
             raise table.refusal(
@@ -90,12 +90,13 @@ def _tidied(texts: "Series") -> "Series":
     """With whole years, and offsets for zones. pandas knows no names, and would take GMT+02:00 to lie west."""
 
     def as_offset(found: re.Match) -> str:
-        return f"{ZONES[found[0]]:+03}00" if found[0] in ZONES else found[0]
+        return f"{found['time']} {ZONES[found['zone']]:+03}00" if found["zone"] in ZONES else found[0]
 
     def with_century(found: re.Match) -> str:
         return f"{found[1]}{19 if int(found[2]) >= FIRST_SHORT_YEAR else 20}{found[2]}{found[3]}"
 
     texts = texts.str.replace(r"(?:GMT|UTC) ?([-+][0-9:]+)( \(.*\))?$", r"\1", regex=True)
+    texts = texts[~texts.str.contains(r":[0-9.]+(?: ?[AP]M)? ?[A-Z]{3,5}[-+][0-9]")]  # EST+1 may lie east or west
     return texts.str.replace(ZONE_NAME, as_offset, regex=True).str.replace(SHORT_YEAR, with_century, regex=True)
 
 
