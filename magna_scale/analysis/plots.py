@@ -25,7 +25,7 @@ def training(curves: list[Curve], epoch: int, metric: Metric) -> str:
     styles = [(loss, "training", BEFORE), (loss, "validation", AFTER), (score, "validation", AFTER)]
     for curve, (axes, label, color) in zip(curves, styles, strict=True):
         axes.plot(*curve, label=label, color=color, marker="." if len(curve[0]) < 40 else "")
-    for axes, title in [(loss, "Loss"), (score, metric.title[0].upper() + metric.title[1:])]:
+    for axes, title in [(loss, "Loss"), (score, metric.heading)]:
         axes.axvline(epoch, color=GUIDE, linestyle=":", label="this checkpoint")
         axes.set(title=title, xlabel="Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -47,7 +47,7 @@ def scores(task: Task, outputs: Tensor, targets: Tensor) -> dict[str, Any]:
     """The headline, and either the table of classes or a table and a plot with an entry for each output."""
     tally = task.tally(outputs if isinstance(task, Multiclass) else outputs[:, : task.width], targets)
     value, metric = next((v, each) for each in task.metrics.values() if (v := each.compute(tally)) is not None)
-    page: dict[str, Any] = {"headline": {"title": _capitalized(metric.title), "value": f"{value:{metric.layout}}"}}
+    page: dict[str, Any] = {"headline": {"title": metric.heading, "value": f"{value:{metric.layout}}"}}
     if isinstance(task, Multiclass):
         names = [*task.classes, *range(task.width, outputs.size(1))]
         return page | {"classes": list(classes(tally["predicted"], targets, names))}
@@ -61,13 +61,9 @@ def scores(task: Task, outputs: Tensor, targets: Tensor) -> dict[str, Any]:
         columns = {name: list(label_scores(tally, function)) for name, function in functions.items()}
         plot = plots.labels(targets.nanmean(0).numpy(), np.array(columns["average_precision"], float))
     cells = [["–" if v is None else f"{v:{task.metrics[name].layout}}" for v in each] for name, each in columns.items()]
-    header += [_capitalized(task.metrics[name].title) for name in columns]
+    header += [task.metrics[name].heading for name in columns]
     rows = list(zip(task.classes, map("{:,}".format, counts.tolist()), *cells, strict=True))
     return page | {"outputs": {"title": title, "header": header, "rows": rows, "plot": plot}}
-
-
-def _capitalized(title: str) -> str:
-    return title[0].upper() + title[1:]
 
 
 def classes(predicted: Tensor, labels: Tensor, names: list[Any]) -> Iterator[dict[str, Any]]:

@@ -8,7 +8,7 @@ import torch
 from magna_scale.data import paging
 from magna_scale.data.array_writer import ArrayWriter
 from magna_scale.data.external_sort import fits_in_memory
-from magna_scale.data.schema import NodeType
+from magna_scale.data.schema import NodeType, feature_title
 from magna_scale.data.scratch import Scratch
 from magna_scale.data.source import SPLITS, RawGraph, check_range, numbered_blocks
 from magna_scale.data.sparse_features import write_sparse
@@ -109,9 +109,9 @@ def _halved(graph: RawGraph, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarra
 
     def refuse_any(unfit: torch.Tensor, problem: str) -> None:
         for column in unfit.nonzero()[:1, 0].tolist():
-            names = [f["name"] for f in graph.schema["features"] for _ in range(f["width"])] if graph.schema else []
+            title = feature_title(graph.schema, column) or column + 1
             raise InputError(
-                f"{graph.origin['features']}: column {repr(names[column]) if names else column + 1} has values from "
+                f"{graph.origin['features']}: column {title} has values from "
                 f"{low[column]:.6g} to {high[column]:.6g}, which float16 {problem}. Scale that column to about 1, "
                 "or set data.feature_dtype to float32."
             )

@@ -4,6 +4,7 @@ import numpy as np
 
 from magna_scale.data.convert import ROWS_PER_BLOCK
 from magna_scale.data.graph import Graph
+from magna_scale.data.schema import feature_title
 from magna_scale.errors import InputError
 from magna_scale.ops.sparse import as_matrix
 
@@ -30,9 +31,7 @@ def extreme_feature(graph: Graph) -> str | None:
             largest, place = sizes[row, column], (start + row, column)
     if place is None:
         return None
-    features = store.schema["features"] if store.schema else []
-    names = [feature["name"] for feature in features for _ in range(feature["width"])]
-    name = f"column {names[place[1]]!r}" if names else f"feature {place[1]}"
+    name = f"column {title}" if (title := feature_title(store.schema, int(place[1]))) else f"feature {place[1]}"
     value, node = (
         store.features[place] + store.feature_offset[place[1]],
         store.ids(slice(place[0], place[0] + 1)).item(),

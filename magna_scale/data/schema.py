@@ -44,3 +44,9 @@ class NodeType(TypedDict):
 
 
 MOST_NAMES = 1000  # classes, relations, or categories of a dense column
+
+
+def feature_title(schema: Schema | None, place: int) -> str | None:
+    """For a message: the quoted name of what the dense feature at ``place`` was read from, if it has one."""
+    names = [each["name"] for each in schema["features"] for _ in range(each["width"])] if schema else []
+    return repr(names[place]) if names else None

@@ -22,6 +22,10 @@ class Metric(NamedTuple):
     layout: str = ".2%"  # in which it is printed
 
     @property
+    def heading(self) -> str:
+        return self.title[0].upper() + self.title[1:]
+
+    @property
     def mode(self) -> str:
         """As Lightning's callbacks name it."""
         return "max" if self.higher_is_better else "min"

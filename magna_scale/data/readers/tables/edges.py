@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from magna_scale.data.readers.tables.numbers import LIKE_A_GAP, SETTLE, Numbers
+from magna_scale.data.readers.tables.numbers import LIKE_A_GAP, SETTLE, Numbers, fill_gaps
 from magna_scale.data.readers.tables.options import Tables
 from magna_scale.data.readers.tables.scans import TEXT
-from magna_scale.data.readers.tables.table import EXPONENT, ROUNDED_REMEDY, Expression, Table, as_text
+from magna_scale.data.readers.tables.table import EXPONENT, ROUNDED_REMEDY, Expression, Table
 from magna_scale.data.schema import EdgeSchema
 from magna_scale.errors import InputError, listing
 from magna_scale.progress import progress_bar
@@ -126,9 +126,7 @@ class Edges:
         sums, counts = np.zeros((2, len(keys)))
         for block in table.scratch.split(matrix):
             for row, place in np.argwhere(np.isinf(block) if self.options.fill_gaps else ~np.isfinite(block))[:1]:
-                ((text,),) = table.rows(
-                    f"FROM ({table.select({'t': (keys[place], as_text)})}) LIMIT 1 OFFSET {first + row}"
-                )
+                text = table.cell(keys[place], first + row)
                 problem, remedy = "has a gap", "Fill the gaps, or set data.tables.fill_gaps to zero or mean"
                 fix: dict[str, str] = {} if np.isinf(block[row, place]) else {"fill_gaps": "mean"}
                 if not fix:
@@ -139,9 +137,8 @@ class Edges:
             sums, counts = sums + np.nansum(block, axis=0, dtype=np.float64), counts + np.isfinite(block).sum(axis=0)
             first += len(block)
         self.means = self.means or (sums / counts.clip(min=1)).tolist()
-        if gaps := int(matrix.size - counts.sum()):
-            for block in table.scratch.split(matrix):
-                np.copyto(block, self.means if self.options.fill_gaps == "mean" else 0, where=np.isnan(block))
+        if counts.sum() < matrix.size:
+            gaps = fill_gaps(matrix, np.array(self.means if self.options.fill_gaps == "mean" else 0), table.scratch)
             self.notes.append(f"Gaps in the edges filled with {self.options.fill_gaps}: {gaps:,}")
         if numbers.doubt is not None:
             name = table.names[keys[numbers.doubt[1]]]

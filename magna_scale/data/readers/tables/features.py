@@ -17,7 +17,6 @@ from magna_scale.data.readers.tables.nodes import Nodes
 from magna_scale.data.readers.tables.numbers import GROUPED, SETTLE, Numbers, as_list, as_number, is_gap
 from magna_scale.data.readers.tables.options import TableError
 from magna_scale.data.readers.tables.sentence_encoder import SentenceEncoder
-from magna_scale.data.readers.tables.table import as_text
 from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.schema import Feature
 from magna_scale.errors import InputError
@@ -212,8 +211,7 @@ class Features:
             )
 
     def _cell(self, feature: Feature, row: int) -> str:
-        query = self.table.select({"text": (column_key(feature["name"]), as_text)})
-        return self.table.rows(f"SELECT coalesce(text, '') FROM ({query}) LIMIT 1 OFFSET {row}")[0][0]
+        return self.table.cell(column_key(feature["name"]), row)
 
     def _node(self, row: int) -> str:
         if row >= self.nodes.listed:

@@ -9,6 +9,7 @@ import numpy as np
 
 from magna_scale.data.readers.tables.options import Tables
 from magna_scale.data.readers.tables.table import Expression, Table
+from magna_scale.data.scratch import Scratch
 from magna_scale.data.sql import literal
 
 LIKE_A_GAP = {"na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"}
@@ -132,3 +133,13 @@ def as_list(column: str, kind: str) -> str:
     text = f"{column}::VARCHAR"
     spaced = rf"regexp_extract_all({text}, '[^\s\[\]]+')"
     return f"CASE WHEN {text} LIKE '[%]' AND {text} NOT LIKE '%,%' THEN {spaced} ELSE TRY_CAST({text} AS VARCHAR[]) END"
+
+
+def fill_gaps(matrix: np.ndarray, values: np.ndarray, scratch: Scratch) -> int:
+    """In place, with one value or one for each column. Returns how many there were."""
+    filled = 0
+    for block in scratch.split(matrix):
+        if (gaps := np.isnan(block)).any():
+            np.copyto(block, values, where=gaps)
+            filled += int(gaps.sum())
+    return filled

@@ -19,6 +19,7 @@ from magna_scale.data.readers.tables.features import Features
 from magna_scale.data.readers.tables.files import TableFiles, by_number
 from magna_scale.data.readers.tables.layout import Layout
 from magna_scale.data.readers.tables.nodes import Nodes, stored_ids
+from magna_scale.data.readers.tables.numbers import fill_gaps
 from magna_scale.data.readers.tables.options import TableError, Tables
 from magna_scale.data.readers.tables.sparse import SparseColumns
 from magna_scale.data.readers.tables.table import Table
@@ -201,7 +202,7 @@ class TableReader:
             else:
                 means = self.given["means"][len(self.schema["means"]) :][: matrix.shape[1]]
             if options.fill_gaps is not None:
-                filled = _fill_gaps(
+                filled = fill_gaps(
                     matrix, np.array(means if options.fill_gaps == "mean" else 0) - offsets, self.scratch
                 )
                 self._own_notes += [f"Gaps filled with {options.fill_gaps}: {filled:,}"] * (filled > 0)
@@ -261,15 +262,6 @@ class TableReader:
             first += sets[name].dense.shape[0]
         as_text = any(each is not None and each.table.types[each.id] == "VARCHAR" for each in nodes.values())
         return stored_ids(table, f"({' UNION ALL '.join(parts)})", as_text)
-
-
-def _fill_gaps(matrix: np.ndarray, values: np.ndarray, scratch: Scratch) -> int:
-    filled = 0
-    for block in scratch.split(matrix):
-        if (gaps := np.isnan(block)).any():
-            np.copyto(block, values, where=gaps)
-            filled += int(gaps.sum())
-    return filled
 
 
 def _means(matrix: np.ndarray, train: np.ndarray) -> np.ndarray:

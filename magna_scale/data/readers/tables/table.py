@@ -155,6 +155,11 @@ class Table:
         """The result's one column, in scratch if it is large."""
         return self.scratch.concatenate((block.popitem()[1] for block in self.stream(query, *parameters)), dtype)
 
+    def cell(self, key: str, row: int) -> str:
+        """For a message, with the empty text for an empty one."""
+        query = self.select({"text": (key, as_text)})
+        return self.rows(f"SELECT coalesce(text, '') FROM ({query}) LIMIT 1 OFFSET {row}")[0][0]
+
     def texts(self, key: str) -> Iterator[np.ndarray]:
         """A column's cells in blocks, with the empty text for an empty one."""
         query = f"SELECT coalesce(cell, '') AS cell FROM ({self.select({'cell': (key, as_text)})})"

@@ -7,7 +7,6 @@ import numpy as np
 from magna_scale.data.readers.tables.lists import list_items, separators_of
 from magna_scale.data.readers.tables.nodes import Nodes
 from magna_scale.data.readers.tables.numbers import GAPS, SETTLE, Numbers
-from magna_scale.data.readers.tables.table import as_text
 from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.sql import literal
 from magna_scale.errors import listing
@@ -79,7 +78,7 @@ def _from_columns(nodes: Nodes, task: str, names: list[str] | None, added: int) 
 
 def _refusal(nodes: Nodes, key: str, row: int, task: str) -> Exception:
     table = nodes.table
-    ((text,),) = table.rows(f"FROM ({table.select({'text': (key, as_text)})}) LIMIT 1 OFFSET {row}")
+    text = table.cell(key, row)
     ((node,),) = table.rows("SELECT id FROM listed WHERE rowid = $1", row)
     wanted, other = ("a finite number", "multiclass") if task == "regression" else ("0 or 1", "regression")
     remedy = f"Correct it, leave it empty if it is unknown, or set data.task to {other} if the column is like that"
