@@ -72,6 +72,13 @@ def test_a_store_of_format_5_and_its_tables_are_scored_as_they_were():
         assert load("types.ckpt").predict(graph).probabilities[:2, 0] == pytest.approx([0.524773, 0.217957], abs=1e-5)
 
 
+def test_a_store_and_a_checkpoint_keep_which_relation_has_edge_features():
+    shutil.copytree(V5, ".", dirs_exist_ok=True)  # trained on a HeteroData, whose store lies beside it
+    predictor = load("paid.ckpt")
+    assert Store(V5 / "paid").relation_widths == list(predictor._encoding.relation_widths) == [2, 0]
+    assert predictor.predict().probabilities[:2, 0] == pytest.approx([0.632613, 0.679034], abs=1e-5)
+
+
 def test_a_run_of_format_2_predicts_as_it_did_and_continues():
     shutil.copytree(V2, ".", dirs_exist_ok=True)  # finished, on the generated tables beside it
     run(f"predict --ckpt_path run/checkpoints/best.ckpt {QUIET}")
