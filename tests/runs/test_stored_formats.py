@@ -1,6 +1,7 @@
 """What each format's first release wrote, in stored/, must keep opening. Never regenerate those files."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,9 +10,12 @@ from table_files import read, write
 
 from magna_scale import NodeClassifier, load
 from magna_scale.data.graph import Graph
+from magna_scale.data.partition import cached_parts
 from magna_scale.data.store import Store
 
-V1, V2, V3, V4, V5 = (REPOSITORY / "tests/stored" / f"v{number}" for number in range(1, 6))
+STORED = REPOSITORY / "tests/stored"
+V1, V2, V3, V4, V5 = (STORED / f"v{number}" for number in range(1, 6))
+DATED = STORED / "dated3"
 
 
 def test_a_store_of_format_1_opens():
@@ -98,3 +102,57 @@ def test_a_shallow_network_with_a_feature_power_predicts_as_it_did():
     shutil.copytree(V3, ".", dirs_exist_ok=True)  # as above
     run("predict --ckpt_path shallow.ckpt --out predictions.parquet")
     assert predictions("predictions.parquet")[0][2] == pytest.approx([0.39704, 0.60296], abs=1e-5)
+
+
+def test_a_report_of_format_1_is_collected_and_ranked_again():
+    shutil.copytree(STORED / "report1", "out")  # two seeds on the demo graph
+    report, ranking = read_json("out/report.json"), read_json("out/ranking.json")
+    run("leaderboard --collect --seeds 2 --out out")
+    run("leaderboard --rank --out out")
+    kept = "test", "validation", "seeds", "external_data", "parameters", "complete"
+    assert {key: read_json("out/report.json")[key] for key in kept} == {key: report[key] for key in kept}
+    assert read_json("out/ranking.json") == ranking
+
+
+@pytest.mark.parametrize("config", ["report1/report.yaml", "best1/best.yaml"])
+def test_the_config_of_a_report_or_a_search_trains(config):
+    run(f"fit --config {STORED / config} {QUIET} --trainer.default_root_dir run")
+    assert read_json("run/run.json")["finished"]
+
+
+def test_parts_of_format_1_are_used_as_they_are(caplog):
+    shutil.copytree(STORED / "partitions1", "stores")
+    (file,) = Path("stores/partitions").iterdir()
+    with caplog.at_level("INFO"):
+        parts = cached_parts(Store(V1 / "store", Path("stores")), 4)
+    assert parts.tolist() == np.load(file).tolist()
+    assert "Partitioning" not in caplog.text
+
+
+def test_a_checkpoint_of_ones_own_trainer_predicts_its_labels_as_it_did():
+    shutil.copytree(STORED / "trainer3", ".", dirs_exist_ok=True)
+    assert load("labels.ckpt").predict().probabilities[0] == pytest.approx([0.526185, 0.406687], abs=1e-5)
+
+
+def test_a_run_with_a_split_by_date_gives_its_stored_results_again():
+    shutil.copytree(DATED, ".", dirs_exist_ok=True)  # with categories, tokens, Unix times and gaps in an edge column
+    shutil.rmtree("stores")
+    for name in ("test.json", "predictions.parquet"):
+        Path("run", name).unlink()
+    run("test --ckpt_path run/checkpoints/best.ckpt")
+    run("predict --ckpt_path run/checkpoints/best.ckpt")
+    ours, stored = read_json("run/test.json"), read_json(DATED / "run/test.json")
+    assert ours == {**stored, "loss": pytest.approx(stored["loss"], rel=1e-5), "checkpoint": ours["checkpoint"]}
+    ours, stored = (predictions(folder / "run/predictions.parquet") for folder in (Path(), DATED))
+    assert [row[:2] for row in ours] == [row[:2] for row in stored]
+    np.testing.assert_allclose([row[2] for row in ours], [row[2] for row in stored], atol=1e-5)
+
+
+@pytest.mark.parametrize("keep_stores", [True, False])
+@pytest.mark.parametrize(("name", "unbroken_loss"), [("run", 0.602270), ("inductive", 0.726744)])
+def test_a_run_with_a_split_by_date_ends_as_it_would_have(name, unbroken_loss, keep_stores):
+    shutil.copytree(DATED, ".", dirs_exist_ok=True)  # stopped after five of eight steps
+    if not keep_stores:
+        shutil.rmtree("stores")
+    run(f"fit --config {name}/config.yaml --trainer.default_root_dir {name}")
+    assert float(metrics(name)[-1]["train_loss"]) == pytest.approx(unbroken_loss, abs=1e-5)
