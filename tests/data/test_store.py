@@ -19,6 +19,7 @@ from ogb_files import NODES, edit_text, write_ogb, write_table
 from magna_scale import GraphDataModule
 from magna_scale.data.datasets import open_store, staged
 from magna_scale.data.partition import cached_parts, simple_graph
+from magna_scale.data.readers import planetoid
 from magna_scale.data.readers.demo import DemoSource
 from magna_scale.errors import InputError
 
@@ -256,3 +257,18 @@ def test_a_truncated_planetoid_file_is_named(real_data, tmp_path, part):
     os.truncate(raw / f"ind.cora.{part}", 1000)
     with pytest.raises(InputError, match=f"ind.cora.{part} is truncated or damaged"):
         store_of(tmp_path, "cora")
+
+
+class MakesAFolder:
+    def __reduce__(self):
+        return os.mkdir, ("marker",)
+
+
+def test_a_planetoid_file_cannot_run_code(tmp_path):
+    raw = tmp_path / "Cora/raw"
+    raw.mkdir(parents=True)
+    for part in planetoid.PARTS:
+        (raw / f"ind.cora.{part}").write_bytes(pickle.dumps(MakesAFolder()))
+    with pytest.raises(InputError, match=r"ind\.cora\.x is .* names posix\.mkdir"):
+        store_of(tmp_path, "cora")
+    assert not (tmp_path / "marker").exists()
