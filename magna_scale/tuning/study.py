@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import optuna
-from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import FrozenTrial, TrialState
 
 from magna_scale.errors import InputError
 from magna_scale.files import one_builder, writing
 from magna_scale.runs.lock import InUse, RunLock
 from magna_scale.tasks.task import Metric
+from magna_scale.tuning.journal import Journal
 from magna_scale.tuning.space import Space
 
 FORMAT_VERSION = 1
@@ -51,10 +51,9 @@ class Study:
         self.seeds, self.budget, self.train = seeds, budget, train
         self.journal = out / "study.journal"
         with writing(self.journal, "Give --out a writable folder."), one_builder(self.journal):
-            backend = JournalFileBackend(str(self.journal), JournalFileOpenLock(str(self.journal)))
             self.optuna = optuna.create_study(
                 study_name="magna-scale",
-                storage=optuna.storages.JournalStorage(backend),
+                storage=optuna.storages.JournalStorage(Journal(self.journal)),
                 direction="maximize" if metric.higher_is_better else "minimize",
                 # Strong dropout learns late, so only the worst quarter goes, and not before 4 tenths.
                 pruner=optuna.pruners.PercentilePruner(75, n_startup_trials=3, n_warmup_steps=4),

@@ -1,6 +1,7 @@
 """The search itself, with a function in the place of training."""
 
 import math
+import resource
 import threading
 from pathlib import Path
 
@@ -144,3 +145,38 @@ def test_a_bad_space_names_its_file_and_the_cause(text, message):
     Path("space.yaml").write_text(text)
     with pytest.raises(InputError, match=f"(?s)space.yaml.*{message}"):
         Space.read(Path("space.yaml"), CONFIG | {"model.monitor": "accuracy"})
+
+
+@pytest.mark.parametrize("lost", [1, 2, 40, 200, 700])
+def test_a_search_goes_on_after_its_journal_broke_off_anywhere(lost):
+    list(study(Training(), trials=3).explore())
+    journal = Path("out/study.journal")
+    journal.write_bytes(journal.read_bytes()[:-lost])
+    for trials in (4, 5):
+        search = study(Training(), trials=trials)
+        list(search.explore())
+        assert [trial.number for trial in search.trials(*ENDED)] == list(range(trials))
+
+
+def test_a_full_disk_under_the_journal_is_explained_and_loses_no_trial():
+    search = study(Training(), trials=3)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2500, limits[1]))
+    try:
+        with pytest.raises(InputError, match=r"Cannot write .*study\.journal.* continues the search"):
+            list(search.explore())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    search = study(Training(), trials=3)
+    list(search.explore())
+    assert len(search.trials(*ENDED)) == 3
+
+
+def test_a_journal_with_a_zeroed_sector_is_refused():
+    list(study(Training(), trials=3).explore())
+    journal = Path("out/study.journal")
+    content = journal.read_bytes()
+    end = content.index(b"\n", 1024)
+    journal.write_bytes(content[: end - 512] + bytes(512) + content[end:])
+    with pytest.raises(InputError, match="damaged in line"):
+        study(Training(), trials=3)
