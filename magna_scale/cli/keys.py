@@ -99,7 +99,7 @@ COMMAND_KEYS = {
     ],
     "leaderboard": [
         Key("out", str | None, None, "The folder for the runs, seed-0, seed-1 and so on, and for the report."),
-        Key("seeds", int, 10, "How many seeds, counted from 0. They take the place of seed_everything."),
+        Key("seeds", int | None, None, "How many seeds, from 0, in the place of seed_everything. null is as OGB asks."),
         Key("collect", bool, False, "Train nothing: report the runs that are in --out, as from slurm/seeds.sbatch."),
         Key("rank", bool, False, "Train and test nothing: rank the configs of all runs beneath --out on validation."),
         Key("external_data", str | None, None, "For the report: the data that you used beyond the dataset's own."),

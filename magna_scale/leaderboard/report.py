@@ -19,8 +19,14 @@ from magna_scale.tasks.scores import METRICS
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-REQUIRED_SEEDS = 10
+USUAL_SEEDS = 10
+FEWER_SEEDS = {"ogbn-papers100M": 3}
 OFFICIAL_METRICS = {"acc": "accuracy", "rocauc": "roc_auc"}  # by the names that ogb gives them
+
+
+def required_seeds(dataset: str) -> int:
+    """How many OGB asks for."""
+    return FEWER_SEEDS.get(dataset, USUAL_SEEDS)
 
 
 def write_report(out: Path, runs: list[FinishedRun], external_data: str | None) -> None:
@@ -80,8 +86,8 @@ def _gather(runs: list[FinishedRun], external_data: str | None) -> dict[str, Any
     declaration = f" --external_data={shlex.quote(' '.join(external_data.split()))}" if external_data else ""
     return {
         "format_version": FORMAT_VERSION,
-        "complete": {run.seed for run in runs} >= set(range(REQUIRED_SEEDS)),
-        "method": _method(settings),
+        "complete": {run.seed for run in runs} >= set(range(required_seeds(first.status["dataset"]))),
+        "method": _method(settings, external_data),
         **{key: first.status[key] for key in ("dataset", "stand_in", "fingerprint")},
         "ogb_version": ", ".join(sorted({r["ogb"]["version"] for r in results.values() if "ogb" in r})) or None,
         "magna_scale_version": version("magna-scale"),
@@ -97,7 +103,8 @@ def _gather(runs: list[FinishedRun], external_data: str | None) -> dict[str, Any
     }
 
 
-def _method(settings: dict[str, Any]) -> str:
+def _method(settings: dict[str, Any], external_data: str | None) -> str:
+    """The method's name, in which OGB wants any external data named."""
     additions = {
         "label input": settings["data"]["label_input"],
         "consistency": settings["model"]["consistency_weight"],
@@ -105,7 +112,11 @@ def _method(settings: dict[str, Any]) -> str:
     }
     network = settings["model"]["network"]["class_path"].rpartition(".")[2]
     name = " + ".join([network, *(addition for addition, used in additions.items() if used)])
-    return name if settings["data"]["use_features"] else f"{name}, without features"
+    if not settings["data"]["use_features"]:
+        name += ", without features"
+    if external_data:
+        name += f" (with {' '.join(external_data.split())})"
+    return name
 
 
 def _title(report: dict[str, Any]) -> str:
@@ -113,8 +124,9 @@ def _title(report: dict[str, Any]) -> str:
 
 
 def _caveats(report: dict[str, Any]) -> list[str]:
+    seeds = f"needs seeds 0 to {required_seeds(report['dataset']) - 1}, and this has {len(report['seeds'])}"
     caveats = {
-        f"Incomplete: a submission needs seeds 0 to 9, and this has {len(report['seeds'])}.": not report["complete"],
+        f"Incomplete: a submission {seeds}.": not report["complete"],
         "Stand-in data: these scores are no OGB result.": report["stand_in"],
         "Not an OGB dataset: ogb's Evaluator did not score it.": report["ogb_version"] is None,
         "The seeds differ in their number of ranks, and so in their effective batch size.": any(

@@ -20,6 +20,7 @@ def test_they_replace_the_official_ones_and_the_report_declares_them(monkeypatch
     run(f"leaderboard {SMALL} {flags} --seeds 1 --out runs")
     report = read_json("runs/report.json")
     assert report["external_data"] == "node features from text.npy"
+    assert report["method"] == "MAGNA (with node features from text.npy)"
     assert report["ogb_version"] is not None
     assert len(magna_scale.load("runs/seed-0").predict().ids) == NODES
 

@@ -80,6 +80,14 @@ def test_ten_seeds_make_a_complete_report_that_its_command_reproduces(calls, tmp
     assert read_json("reproduced/report.json")["seeds"] == report["seeds"][:2]
 
 
+def test_papers100m_takes_three_seeds(calls, tmp_path):
+    write_ogb(tmp_path / "papers", "ogbn-papers100M")
+    run(f"{BOARD} --data.dataset ogbn-papers100M --data.root papers --trainer.max_epochs 1")
+    assert (read_json("out/report.json")["complete"], len(read_json("out/report.json")["seeds"])) == (True, 3)
+    run(f"{COLLECT} --seeds 2")
+    assert "Incomplete: a submission needs seeds 0 to 2, and this has 2." in Path("out/report.md").read_text()
+
+
 def test_only_what_is_missing_is_run(calls):
     run(f"fit {TINY} --seed_everything 1 --trainer.default_root_dir unbroken")
     run(f"{BOARD} --seeds 1")

@@ -17,7 +17,7 @@ from magna_scale.cli.choosing import follow_the_graph, keep_choices
 from magna_scale.cli.trainer_config import TrainerConfig
 from magna_scale.errors import InputError, check_count
 from magna_scale.leaderboard.ranking import write_ranking
-from magna_scale.leaderboard.report import write_report
+from magna_scale.leaderboard.report import USUAL_SEEDS, required_seeds, write_report
 from magna_scale.leaderboard.runs import SPLIT_COMMANDS, FinishedRun
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.results import check_destination
@@ -35,22 +35,23 @@ def leaderboard(config: TrainerConfig) -> None:
         raise InputError("leaderboard needs a folder for its runs and its report; add --out DIR.")
     if options.collect and options.rank:
         raise InputError("--collect reports one config's seeds, and --rank compares configs; give one of them.")
-    check_count("--seeds", options.seeds)
+    seeds = options.seeds
+    if seeds is None:
+        seeds = USUAL_SEEDS if options.collect else required_seeds(config.data.dataset)
+    check_count("--seeds", seeds)
     out = Path(options.out).expanduser()
     if (options.collect or options.rank) and not out.is_dir():
         raise InputError(f"There is no folder {out}; give --out the one that holds the runs.")
     if options.rank:
         write_ranking(out)
         return
-    paths = {seed: out / f"seed-{seed}" for seed in range(options.seeds)}
+    paths = {seed: out / f"seed-{seed}" for seed in range(seeds)}
     if others := sorted(path.name for path in {*out.glob("seed-*")} - {*paths.values()} if path.is_dir()):
-        log.info("Left out, as --seeds is %d: %s", options.seeds, ", ".join(others))
+        log.info("Left out, as --seeds is %d: %s", seeds, ", ".join(others))
     if options.collect:
         paths = {seed: path for seed, path in paths.items() if path.exists()}
         if not paths:
-            raise InputError(
-                f"{out} holds none of seed-0 to seed-{options.seeds - 1}; give --out the folder that does."
-            )
+            raise InputError(f"{out} holds none of seed-0 to seed-{seeds - 1}; give --out the folder that does.")
         log.info("Collecting %d runs, with the settings that they recorded.", len(paths))
     else:
         _run_seeds(config, paths)
