@@ -6,7 +6,19 @@ scripts=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 # launch COMMAND [ARGUMENTS]: run `magna-scale` as every task of the allocation.
 launch() {
   # SLURM 22.05 does not pass --cpus-per-task on to srun.
-  srun --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" bash "$scripts/task.sh" "$@"
+  srun --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" bash "$scripts/task.sh" "$@" || stopped $?
+}
+
+# stopped STATUS: end the job, or requeue it if it is being preempted. SLURM would not requeue one that fails within
+# its grace time. A running fit does this itself; other commands, and one that is still starting, die of the SIGTERM.
+stopped() {
+  local job=$SLURM_JOB_ID record
+  [[ -z ${SLURM_ARRAY_JOB_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  record=$(scontrol show job "$job") || exit "$1"
+  if [[ $record == *" JobState=RUNNING "* && $record == *" PreemptTime="[0-9]* ]]; then
+    scontrol requeue "$job" || true
+  fi
+  exit "$1"
 }
 
 # train RUN_DIR [ARGUMENTS]

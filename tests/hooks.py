@@ -39,6 +39,15 @@ class Slow(Callback):
             time.sleep(self.seconds)
 
 
+class RunOutOfMemory(Callback):
+    def __init__(self, rank: int):
+        self.rank = rank
+
+    def on_before_backward(self, trainer, module, loss):
+        if trainer.global_rank == self.rank:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+
 class Hold(Callback):
     """Rank 0 writes its process id to a file before a step, and waits there for a signal, once in a run."""
 

@@ -54,12 +54,15 @@ class Cluster:
             "SlurmdParameters": "config_overrides",  # believe the sizes below, whatever the machine has
             "MailProg": "/bin/true",
             "GresTypes": "gpu",
-            "PartitionName": "all Nodes=ALL Default=YES",
+            "PreemptType": "preempt/partition_prio",
+            "PreemptMode": "REQUEUE",
         }
         lines = [f"{key}={value}" for key, value in settings.items()]
         for port, node in enumerate(NODES, 7001):
             address = f"NodeHostname={host} NodeAddr=127.0.0.1 Port={port}"
-            lines.insert(-1, f"NodeName={node} {address} CPUs=8 RealMemory=100000 Gres=gpu:2")
+            lines.append(f"NodeName={node} {address} CPUs=8 RealMemory=100000 Gres=gpu:2")
+        lines.append("PartitionName=all Nodes=ALL Default=YES PriorityTier=1 GraceTime=600")
+        lines.append("PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF")
         (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
         (folder / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")  # placeholders
         (folder / "key").touch(0o600)
@@ -82,7 +85,7 @@ class Cluster:
             self.daemons = subprocess.Popen([*UNSHARE, "bash", "-ec", script], **options)
         try:
             wait_for(lambda: all((self.folder / name).exists() for name in ("ready", "commands")), 30)
-            wait_for(lambda: self.run("sinfo", "-h", "-t", "idle", "-o", "%D") == str(len(NODES)), 60)
+            wait_for(lambda: self.run("sinfo", "-h", "-p", "all", "-t", "idle", "-o", "%D") == str(len(NODES)), 60)
         except BaseException:
             self.__exit__()
             raise

@@ -49,8 +49,9 @@ def _run(command: str, args: list[str]) -> None:
         with frozen_imports("torch"):
             from magna_scale.cli.parsing import parse
             from magna_scale.runs.cuda import tf32_products
+            from magna_scale.runs.ranks import bounded_exit_on_failure
 
             run = getattr(import_module(f"magna_scale.cli.commands.{command}"), command)
         config = parse(command, args)
-        with tf32_products(config.config.tf32):
+        with tf32_products(config.config.tf32), bounded_exit_on_failure():
             run(config, requests) if trains else run(config)

@@ -16,6 +16,7 @@ from magna_scale.cli.trainer_config import TrainerConfig
 from magna_scale.errors import InputError
 from magna_scale.inference.predictor import Predictor, load
 from magna_scale.runs.cuda import tf32_products
+from magna_scale.runs.ranks import bounded_exit_on_failure
 from magna_scale.runs.signals import Interrupted, StopRequests
 from magna_scale.training.allocation import launched_ranks
 
@@ -51,7 +52,7 @@ def fit(
                 raise InputError(
                     "The predictor comes from a checkpoint; leave trainer.enable_checkpointing and fast_dev_run out."
                 )
-            with tf32_products(parsed.config.tf32):
+            with tf32_products(parsed.config.tf32), bounded_exit_on_failure():
                 run = run_fit(parsed, requests)
     except Interrupted as stop:
         raise KeyboardInterrupt if stop.signal == signal.SIGINT else SystemExit(128 + stop.signal) from None

@@ -7,6 +7,7 @@ kernels in other files call, delete their ``__pycache__`` folders.
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import numba
@@ -27,6 +28,14 @@ class CheckedCache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         compiled = super().load_overload(signature, context)
         return compiled if compiled and compiled.signature.args == normalize_signature(signature)[0] else None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        """On a full disk the kernel stays uncached."""
+        try:
+            super().save_overload(signature, compiled)
+        except OSError:
+            with suppress(OSError):  # the index is written first, and may now name the code of an older source
+                Path(self._cache_file._index_path).unlink()
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:

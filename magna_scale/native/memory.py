@@ -2,10 +2,11 @@
 
 import ctypes
 import math
-import os
 import platform
 import resource
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,16 +18,36 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
 
+from magna_scale import slurm
+
+CGROUPS = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
 CACHE_LINE = 64
 LARGE = 2**22  # from this many bytes on, NumPy asks for huge pages
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def machine_bytes() -> float:
-    """The machine's memory, or what SLURM gave the job on it."""
-    per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(os.environ.get("SLURM_CPUS_ON_NODE", 0))
-    mebibytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or per_cpu  # 0 stands for all
-    return min(mebibytes * 2**20 or math.inf, psutil.virtual_memory().total)
+    """The machine's memory, or the part of it that a container or a SLURM job has."""
+    return min(psutil.virtual_memory().total, _cgroup_bytes(), slurm.memory_bytes())
+
+
+def _cgroup_bytes() -> float:
+    """The lowest limit on this process's control group and those above it. A container sees its own at the top."""
+    limits = [math.inf]
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+        _, controllers, name = line.split(":", 2)
+        if not controllers:  # version 2
+            mount, file = CGROUPS, "memory.max"
+        elif "memory" in controllers.split(","):
+            mount, file = CGROUPS / "memory", "memory.limit_in_bytes"
+        else:
+            continue
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # the file may be absent, or hold "max"
+                limits.append(int((mount / folder / file).read_text()))
+    return min(limits)
 
 
 def usable_bytes() -> float:

@@ -46,8 +46,8 @@ def rank_by_score(score: Tensor, target: Tensor, rowptr: Tensor) -> Tensor:
 
 def diffuse(value: Tensor, weight: Tensor, adjacency: Adjacency, hops: int, alpha: float) -> Tensor:
     """K hops of ``value`` [N, H, C] along ``weight`` [H, E]."""
-    if value.numel() == 0:
-        return value.clone()
+    if value.numel() == 0 or hops == 0:
+        return value + weight[:0].sum().to(value.dtype)  # DDP waits for a gradient of every parameter, even one of 0
     source, heads = adjacency.col.long(), []
     for start, head_weight in zip(value.to(weight.dtype).unbind(1), weight.contiguous(), strict=True):
         state = start

@@ -108,7 +108,7 @@ class DataSettings:
             gpu_memory_gb: The GPU memory that exact evaluation may use. null is three quarters of what is free beside
                 the features. What does not fit streams from the host.
             memory_gb: The memory that conversion and exact evaluation may use on each machine, beside the mapped
-                store. null is three quarters of the machine's, or of the SLURM job's. What does not fit goes to disk.
+                store. null is three quarters of the machine's, container's or SLURM job's. The rest goes to disk.
             scratch_dir: Where exact evaluation keeps rows that exceed memory_gb; null is stage_dir, or else store_dir.
             scratch_dtype: float16 halves those rows where the edges are streamed too, and rounds the outputs slightly.
         """

@@ -1,14 +1,19 @@
 """The processes of one job, and how they agree."""
 
-from collections.abc import Callable
+import atexit
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from magna_scale.errors import InputError
+from magna_scale.runs.signals import Interrupted
 
 T = TypeVar("T")
+EXIT_SECONDS = 10
 
 
 class Ranks:
@@ -51,3 +56,20 @@ class Ranks:
         values: list[Any] = [None] * self.size if self.rank == 0 else []
         dist.gather_object(value, values or None, 0, self.group)
         return values
+
+
+@contextmanager
+def bounded_exit_on_failure() -> Iterator[None]:
+    """If the block fails among other ranks, the process gets ``EXIT_SECONDS`` to exit, and is then killed.
+
+    Closing a process group at exit waits for ranks that may in turn be waiting for this one, as when it alone ran out
+    of GPU memory. The launcher ends the others only once this process is gone.
+    """
+    try:
+        yield
+    except Interrupted:  # on which all ranks have agreed
+        raise
+    except BaseException:
+        if dist.is_initialized():
+            atexit.register(signal.alarm, EXIT_SECONDS)  # it runs before the handlers that close the groups
+        raise

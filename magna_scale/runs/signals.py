@@ -4,7 +4,7 @@ import signal
 import threading
 from types import FrameType
 
-# In rising order of urgency. SIGUSR1 is SLURM's warning before the time limit, and the only one that requeues.
+# In rising order of urgency. SIGUSR1 is SLURM's warning before the time limit.
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGINT, signal.SIGTERM)
 
 

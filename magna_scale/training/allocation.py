@@ -4,7 +4,6 @@ import logging
 import os
 import platform
 import re
-import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,9 @@ from magna_scale.errors import InputError
 from magna_scale.runs import cuda
 
 log = logging.getLogger(__name__)
+
+PORTS = range(15_000, 30_000)  # below those that Linux gives to outgoing connections
+PORTS_A_JOB = 101  # it shares no factor with their number, so jobs take turns with all of them
 
 
 def fit_to_allocation(trainer: dict[str, Any], training: bool) -> ClusterEnvironment:
@@ -45,6 +47,7 @@ def fit_to_allocation(trainer: dict[str, Any], training: bool) -> ClusterEnviron
         _adopt(trainer, "srun", nodes, tasks // nodes)
         # Lightning insists on this. `srun --ntasks` leaves it out, or leaves it at the job's number.
         os.environ["SLURM_NTASKS_PER_NODE"] = str(tasks // nodes)
+        _choose_meeting_place()
         return SLURMEnvironment(auto_requeue=False)  # Lightning's requeue saves inside the signal handler
     allocated = int(os.environ.get("SLURM_NTASKS", 1))
     if trainer["num_nodes"] > 1:
@@ -55,6 +58,14 @@ def fit_to_allocation(trainer: dict[str, Any], training: bool) -> ClusterEnviron
             "Put srun before the command to use every task, or srun --ntasks=1 to use one."
         )
     return LightningEnvironment()  # this process starts a process for each further device itself
+
+
+def _choose_meeting_place() -> None:
+    """Give this step's ranks their own address and port. Lightning's are the same for all steps of a job."""
+    nodes = os.environ.get("SLURM_STEP_NODELIST", "127.0.0.1")
+    number = PORTS_A_JOB * int(os.environ.get("SLURM_JOB_ID", 0)) + int(os.environ.get("SLURM_STEP_ID", 0))
+    os.environ.setdefault("MASTER_ADDR", SLURMEnvironment.resolve_root_node_address(nodes))
+    os.environ.setdefault("MASTER_PORT", str(PORTS[number % len(PORTS)]))
 
 
 def launched_ranks() -> int:
@@ -108,18 +119,3 @@ def hardware(device: torch.device) -> str:
     info = Path("/proc/cpuinfo")
     names = re.findall(r"^model name\s*: (.+)", info.read_text(), re.MULTILINE) if info.exists() else []
     return f"{names[0] if names else platform.machine()} ({device.type.upper()})"
-
-
-def requeue() -> None:
-    """Put this SLURM job back in the queue, unless it has been cancelled meanwhile."""
-    job = os.environ.get("SLURM_JOB_ID")
-    if job is None:
-        return
-    if "SLURM_ARRAY_JOB_ID" in os.environ:  # one task has the id of the whole array
-        job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
-    try:
-        if "JobState=RUNNING" in subprocess.check_output(["scontrol", "show", "job", job], text=True):
-            log.info("Requeueing job %s", job)
-            subprocess.run(["scontrol", "requeue", job], check=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        log.warning("Job %s could not be requeued (%s). Submit it again, and it continues.", job, error)

@@ -11,6 +11,7 @@ from pytorch_lightning import Trainer
 
 from magna_scale.errors import InputError
 from magna_scale.runs.ranks import Ranks
+from magna_scale.training.lightning_internals import timeout_of
 
 
 def launch_ranks(trainer: Trainer) -> Ranks:
@@ -23,7 +24,7 @@ def launch_ranks(trainer: Trainer) -> Ranks:
         logging.getLogger("magna_scale").setLevel(logging.WARNING)
     if ranks.size > 1:
         with _connecting():
-            ranks.group = dist.new_group(backend="gloo")
+            ranks.group = dist.new_group(backend="gloo", timeout=timeout_of(trainer))
         atexit.register(_disconnect, ranks)
         # trainer.max_time broadcasts after every step, and over NCCL the host would wait for its GPU.
         trainer.strategy.broadcast = ranks.broadcast  # type: ignore[method-assign]

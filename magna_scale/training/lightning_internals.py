@@ -1,6 +1,7 @@
 """Every use of a part of Lightning that is not public. It is why pyproject.toml admits one minor version of it."""
 
 import multiprocessing
+from datetime import timedelta
 from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
@@ -18,6 +19,11 @@ def load_only_named_checkpoints(trainer: Trainer) -> None:
     """Under SLURM, Lightning would load any hpc_ckpt_* in the run directory when given no checkpoint."""
     connector: Any = trainer._checkpoint_connector
     connector._select_ckpt_path = lambda _, path, **__: path
+
+
+def timeout_of(trainer: Trainer) -> timedelta | None:
+    """How long the strategy's ranks wait for each other."""
+    return getattr(trainer.strategy, "_timeout", None)
 
 
 def is_handing_back(module: LightningModule) -> bool:

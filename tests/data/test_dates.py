@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
+import duckdb
 import numpy as np
 import pytest
 import torch
@@ -149,3 +150,18 @@ def test_float16_tells_a_few_months_of_dates_apart():
     write_history("graph", 200)
     tables = Tables(date_columns=["on"], ignore_columns=["tags"])
     assert len({*GraphDataModule("graph", tables=tables, feature_dtype="float16").graph.store.features[:, 1]}) == 100
+
+
+def test_parquet_times_do_not_depend_on_the_machines_zone_or_calendar(monkeypatch):
+    born = "IF(i = 7, TIMESTAMPTZ '1900-01-01 00:00:00+00', to_timestamp(86400 * 100 * i))"
+    for folder in ("here", "there"):
+        write(folder, nodes_parquet=b"", edges="source,target\n0,1\n")
+        rows = f"SELECT i AS id, i % 2 AS label, {born} AS born FROM range(20) t(i)"
+        duckdb.sql(f"COPY ({rows}) TO '{folder}/nodes.parquet'")
+    expected, connect = read("here", date_columns=["born"]).fingerprint, duckdb.connect
+
+    def elsewhere(**options):
+        return connect(**options).execute("SET TimeZone = 'Asia/Shanghai'; SET Calendar = 'buddhist'")
+
+    monkeypatch.setattr(duckdb, "connect", elsewhere)
+    assert read("there", date_columns=["born"]).fingerprint == expected

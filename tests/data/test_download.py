@@ -1,6 +1,10 @@
 """Downloads, against a server on the loopback address."""
 
+import errno
+import http.client
+import itertools
 import shutil
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -72,6 +76,20 @@ def test_a_transfer_that_breaks_off_is_continued(server, ranges):
     server.cuts, server.ranges = [1000, 500], ranges
     assert load() == 6
     assert server.requests == [None, "bytes=1000-", "bytes=1500-" if ranges else "bytes=500-"]
+
+
+@pytest.mark.parametrize("error", [ssl.SSLError("bad record mac"), OSError(errno.EHOSTUNREACH, "No route to host")])
+def test_any_error_of_the_connection_is_tried_again(server, monkeypatch, error):
+    read, calls = http.client.HTTPResponse.read1, itertools.count()
+
+    def failing_once(response, size):
+        if next(calls) == 1:
+            raise error
+        return read(response, 1000)
+
+    monkeypatch.setattr(http.client.HTTPResponse, "read1", failing_once)
+    assert load() == 6
+    assert len(server.requests) == 2
 
 
 def test_a_later_command_continues_where_one_gave_up(server):

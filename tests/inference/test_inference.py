@@ -134,6 +134,7 @@ def test_products_fits_ten_gigabytes_and_ranks_share_the_budget(monkeypatch, tmp
     [
         ({"SLURM_MEM_PER_NODE": "400"}, 400),
         ({"SLURM_MEM_PER_CPU": "100", "SLURM_CPUS_ON_NODE": "3"}, 300),
+        ({"SLURM_MEM_PER_GPU": "200", "SLURM_GPUS_ON_NODE": "2"}, 400),
         ({"SLURM_MEM_PER_NODE": "0"}, 1000),
         ({}, 1000),
     ],
@@ -144,6 +145,24 @@ def test_the_default_budget_follows_the_job_or_the_machine(monkeypatch, variable
     assert default_host_bytes() == 0.75 * mebibytes * 2**20
     monkeypatch.setattr(resource, "getrlimit", lambda _: (1000, resource.RLIM_INFINITY))
     assert default_host_bytes() == 750
+
+
+@pytest.mark.parametrize(
+    ("own", "limits"),
+    [
+        ("0::/job/step", {"job/memory.max": 4000, "job/step/memory.max": "max"}),
+        ("0::/", {"memory.max": 4000}),
+        ("4:memory:/docker/1f\n0::/", {"memory/memory.limit_in_bytes": 4000}),
+        ("4:cpu,memory:/job", {"memory/memory.limit_in_bytes": 2**63 - 1, "memory/job/memory.limit_in_bytes": 4000}),
+    ],
+)
+def test_the_default_budget_follows_the_control_group(monkeypatch, tmp_path, own, limits):
+    for name, text in {"own": own, **limits}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr("magna_scale.native.memory.CGROUPS", tmp_path)
+    monkeypatch.setattr("magna_scale.native.memory.OWN_CGROUPS", tmp_path / "own")
+    assert default_host_bytes() == 3000
 
 
 def test_commands_keep_the_budget_and_fit_refuses_a_hopeless_one_before_training(tmp_path, capsys):

@@ -207,3 +207,11 @@ def test_chunks_and_convolutions_give_what_plain_dense_layers_do(monkeypatch, op
     with torch.autocast("cpu", torch.bfloat16):
         halved = with_gradients(torch.float32)
     torch.testing.assert_close(halved, expected, check_dtype=False, rtol=0.1, atol=0.1)
+
+
+@pytest.mark.parametrize("backend", ["numba", "reference"])
+@pytest.mark.parametrize("options", [{"hops": 0}, {"alpha": 1}, {"attention_scale": 0}, {"hops": 0, "shallow": True}])
+def test_every_parameter_gets_a_gradient_as_several_ranks_need(backend, options):
+    model = MAGNA(4, 8, 2, 3, heads=2, num_relations=2, edge_dim=1, backend=backend, **options)
+    model(torch.randn(5, 4), torch.randint(5, (2, 9)), torch.arange(9) % 2, edge_attr=torch.rand(9, 1)).sum().backward()
+    assert [name for name, parameter in model.named_parameters() if parameter.grad is None] == []

@@ -1,3 +1,4 @@
+import errno
 import os
 import random
 import subprocess
@@ -233,6 +234,19 @@ def test_a_kernel_that_was_cached_under_other_types_is_compiled_again(monkeypatc
         again = kernel()(size)
         assert list(map(again, arrays)) == [4, 8]
         assert again.stats.cache_misses.total() == compiled
+
+
+def test_a_kernel_runs_when_its_cache_is_full_and_leaves_no_entry(monkeypatch, tmp_path):
+    def size(array):
+        return array.itemsize
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("numba.core.caching.IndexDataCacheFile._save_data", full)
+    assert kernel()(size)(np.zeros(1)) == 8
+    assert not list(tmp_path.rglob("*.nbi"))
 
 
 THREAD_SCRIPT = """

@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -63,6 +64,23 @@ def test_a_task_keeps_its_compilation_caches_on_the_nodes_own_disk(tmp_path):
     assert caches == [f"/local/magna-scale-{os.getuid()}/{name}" for name in ("numba", "triton")]
 
 
+@pytest.mark.parametrize(("disks", "staged"), [("/local /tmp", "/local"), ("/var/tmp", "/var/tmp"), ("", None)])
+def test_a_task_stages_the_store_on_a_disk_and_never_in_memory(tmp_path, disks, staged):
+    programs = {"magna-scale": 'echo "${@: -1}"', "stat": f'[[ " {disks} " == *" $4 "* ]] && echo xfs || echo tmpfs'}
+    for name, line in programs.items():
+        Path(name).write_text(f"#!/bin/bash\n{line}\n")
+        Path(name).chmod(0o755)
+    environment = {
+        "PATH": f"{tmp_path}:{os.defpath}",
+        "SLURM_TMPDIR": "/local",
+        "TMPDIR": "/ram",
+        "MAGNA_SCALE_STAGE": "1",
+    }
+    command = ["bash", REPOSITORY / "slurm/task.sh", "fit", "last"]
+    last = subprocess.check_output(command, env=environment, text=True).strip()
+    assert last == (f"{staged}/magna-scale-{os.getuid()}/stores" if staged else "last")
+
+
 def test_a_two_node_job_is_warned_requeues_and_ends_as_the_unbroken_run(cluster, submit):
     fork(f"fit {SMALL} --trainer.default_root_dir unbroken", ranks=2)
     held = f"run {SMALL} {hook('Hold', step=4, file='held')}"
@@ -87,6 +105,37 @@ def test_a_cancelled_job_saves_and_stays_cancelled(cluster, submit):
     assert checkpoint("run")["global_step"] == 5, log()
     assert read_json("run/run.json")["finished"] is False
     assert not Path("run/test.json").exists()
+
+
+def preempt_all(cluster):
+    cluster.run("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true")
+
+
+def test_a_preempted_fit_saves_and_is_requeued_within_its_grace_time(cluster):
+    held = f"magna-scale fit {SMALL} {hook('Hold', step=5, file='held')} --trainer.default_root_dir run"
+    job = cluster.run("sbatch", "--parsable", f"--wrap=srun {held}", env=child_environment())
+    wait_for(Path("held").exists)
+    preempt_all(cluster)
+    assert cluster.outcome(job) == ["COMPLETED"], log()
+    assert cluster.field(job, "Restarts") == ["1"]
+    assert "last.ckpt: epoch 0, batch 5" in log()
+
+
+def test_in_an_array_a_task_preempted_outside_fit_is_requeued_and_a_cancelled_one_is_not(cluster, submit):
+    Path("site.sh").write_text("touch began$SLURM_ARRAY_TASK_ID; [[ -n $SLURM_RESTART_COUNT ]] || sleep 600; exit\n")
+    job = submit(f"{ONE_CORE} --array=1-2", "seeds", "out", forked=False, MAGNA_SCALE_ENV="site.sh")
+    wait_for(lambda: len(list(Path().glob("began*"))) == 2)
+    cluster.run("scancel", f"{job}_2")
+    preempt_all(cluster)
+    cluster.outcome(job)
+    ends = [[cluster.field(f"{job}_{task}", name)[0] for name in ("JobState", "Restarts")] for task in (1, 2)]
+    assert ends == [["COMPLETED", "1"], ["CANCELLED", "0"]], log()
+
+
+@pytest.mark.parametrize("flags", ["--mem=3G", "--mem-per-cpu=1536 --cpus-per-task=2", "--gpus=2 --mem-per-gpu=1536"])
+def test_a_job_from_srun_alone_knows_its_memory(cluster, flags):
+    script = "from magna_scale import slurm; print(slurm.memory_bytes())"
+    assert float(cluster.run("srun", "--nodes=1", *flags.split(), sys.executable, "-c", script)) == 3 * 2**30
 
 
 def test_prepare_then_an_array_over_seeds_whose_tasks_each_requeue_once(cluster, submit):

@@ -63,6 +63,18 @@ def test_srun_needs_no_ntasks_per_node(monkeypatch, stale):
     assert (trainer["devices"], trainer["num_nodes"]) == (2, 1)
 
 
+def test_each_step_of_a_job_meets_on_its_own_first_node_at_its_own_port(monkeypatch):
+    places = []
+    for job, step, nodes in [(7, 0, "gpu[03-04]"), (7, 1, "gpu[03-04]"), (7, 2, "gpu05,gpu09"), (8, 0, "gpu03")]:
+        for name in ("MASTER_ADDR", "MASTER_PORT"):
+            monkeypatch.delenv(name, raising=False)
+        own = {"SLURM_JOB_ID": job, "SLURM_STEP_ID": step, "SLURM_STEP_NODELIST": nodes, "SLURM_NODELIST": "gpu[01-09]"}
+        environment = allocate(monkeypatch, srun(2, 1, "2") | own)[1]
+        places.append((environment.main_address, environment.main_port))
+    assert [address for address, _ in places] == ["gpu03", "gpu03", "gpu05", "gpu03"]
+    assert len(set(places)) == 4
+
+
 @pytest.fixture(params=["CPU build", "old driver", "V100"])
 def unusable_gpu(request, monkeypatch, tmp_path):
     """A machine with a GPU that its torch cannot use. Gives the reason."""

@@ -4,17 +4,23 @@ import atexit
 import re
 import shutil
 import signal
+import time
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 from commands import QUIET, SMALL, assert_same_run, checkpoint, hook, metrics, predictions, read_json, run, spawn
 from forks import fork, fork_call, free_port
 from ogb_files import write_ogb
+from pytorch_lightning import Trainer
+from pytorch_lightning.strategies import DDPStrategy
 
 from magna_scale import ClusterSampler, GraphDataModule, NodeClassifier
 from magna_scale.cli import main
+from magna_scale.training.launch import launch_ranks
 
 # Seven batches an epoch: four steps, the last with a padded rank.
 FIT = f"fit {SMALL} --data.sampler.batch_size 450 --trainer.default_root_dir run"
@@ -130,3 +136,31 @@ def test_ranks_that_cannot_connect_name_the_variable_that_helps():
     output = fork_call(command, status=2, ranks=2, GLOO_SOCKET_IFNAME="absent0")
     assert output.count("set GLOO_SOCKET_IFNAME to a network interface") == 2
     assert "Traceback" not in output
+
+
+def print_timeouts():
+    strategy = DDPStrategy(timeout=timedelta(hours=6))
+    ranks = launch_ranks(Trainer(accelerator="cpu", devices=2, strategy=strategy, logger=False))
+    print(ranks.group._get_backend(torch.device("cpu")).options._timeout)
+    atexit._run_exitfuncs()
+
+
+@pytest.mark.slow
+def test_ranks_wait_for_each_other_as_long_as_the_strategy_says():
+    assert fork_call(print_timeouts, ranks=2).count("6:00:00") == 2
+
+
+def fail_alone_and_hang_at_exit():
+    with (
+        mock.patch("magna_scale.runs.ranks.EXIT_SECONDS", 1),
+        mock.patch("torch.distributed.destroy_process_group", partial(time.sleep, 60)),  # as over NCCL
+    ):
+        try:
+            run(f"{FIT} --trainer.devices 2 {hook('RunOutOfMemory', rank=1)}")
+        finally:
+            atexit._run_exitfuncs()
+
+
+@pytest.mark.slow
+def test_a_rank_that_fails_alone_does_not_wait_for_the_others_at_exit():
+    fork_call(fail_alone_and_hang_at_exit, status=-signal.SIGALRM, ranks=2)

@@ -3,6 +3,7 @@
 import json
 import logging
 import signal
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -10,6 +11,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from magna_scale import slurm
 from magna_scale.cli.choosing import follow_the_graph, keep_choices
 from magna_scale.cli.console import only_errors
 from magna_scale.cli.trainer_config import TrainerConfig
@@ -23,7 +25,7 @@ from magna_scale.runs.resuming import has_trained, keep_own_store, named_run, st
 from magna_scale.runs.settings import Settings, flat_settings, is_hyperparameter
 from magna_scale.runs.signals import STOP_SIGNALS, Interrupted, StopRequests
 from magna_scale.tasks.scores import METRICS
-from magna_scale.training.allocation import hardware, requeue
+from magna_scale.training.allocation import hardware
 from magna_scale.training.classifier import NodeClassifier
 from magna_scale.training.console_reporter import ConsoleReporter
 from magna_scale.training.divergence import StopIfDiverged
@@ -88,7 +90,8 @@ def fit(config: TrainerConfig, requests: StopRequests, *callbacks: Callback) -> 
         lock.release()
         saved = f"It continues from {run.last}" if enabled else "Nothing is saved"
         log.info("\nStopped by %s at step %d. %s.", stop.signal.name, trainer.global_step, saved)
-        if stop.signal == signal.SIGUSR1 and enabled:
+        if stop.signal != signal.SIGINT and enabled:
+            requeue = partial(slurm.requeue, only_if_preempted=stop.signal == signal.SIGTERM)
             ranks.run_on_rank_zero(requeue)  # the others wait, or srun would end rank 0 along with them
         raise
     finally:

@@ -1,6 +1,7 @@
 """Fetching a file over HTTP: with a progress bar, resumably, and under its name only when whole."""
 
 import http.client
+import ssl
 import urllib.error
 import urllib.request
 from http import HTTPStatus
@@ -14,7 +15,7 @@ from magna_scale.files import check_space
 ATTEMPTS = 3  # in a row that get no further
 TIMEOUT_SECONDS = 30
 BLOCK_BYTES = 1 << 20
-NETWORK_ERRORS = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError)
+NETWORK_ERRORS = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError, ssl.SSLError)
 
 
 def download(url: str, path: Path, remedy: str) -> None:
@@ -55,7 +56,14 @@ def _transfer(url: str, partial: Path) -> None:
         check_space(partial.parent, response.length or 0, f"Downloading {partial.stem}", "Free that much space there.")
         bar = tqdm(desc=partial.stem, total=total, initial=have, unit="B", unit_scale=True)
         with bar, partial.open("ab" if have else "wb") as file:
-            while block := response.read1(BLOCK_BYTES):
+            while block := _next_block(response):
                 bar.update(file.write(block))
     if total is not None and _size(partial) < total:
         raise ConnectionError(f"the transfer broke off at {_size(partial)} of {total} bytes")
+
+
+def _next_block(response: http.client.HTTPResponse) -> bytes:
+    try:
+        return response.read1(BLOCK_BYTES)
+    except OSError as error:  # such as a lost route, which must not be taken for the disk's error
+        raise ConnectionError(str(error)) from error

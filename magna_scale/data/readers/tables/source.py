@@ -92,6 +92,7 @@ class TableSource:
         with duckdb.connect(config={**limits, **SETTINGS}) as connection:
             connection.execute("SET streaming_buffer_size = '32MB'")  # or its other threads would mostly wait
             connection.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true")
+            connection.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")  # and not the machine's
             graph = TableReader(connection, scratch, self.layout, self.use_features, self.schema).read(self.task)
         graph.reader_version = READER_VERSION
         shutil.rmtree(scratch.folder / COPIES, ignore_errors=True)
