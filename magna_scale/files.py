@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-TEMPORARY = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{8}(?P<host>-[0-9a-f]{4})?\.tmp")
-ABANDONED_SECONDS = 24 * 3600  # for another machine's work, whose lock some cluster file systems do not show here
+TEMPORARY = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{8}(?:-(?P<host>[0-9a-f]{4}))?(?:-(?P<process>[0-9]{1,9}))?\.tmp")
+ABANDONED_SECONDS = 24 * 3600  # for another machine's work, whose processes cannot be seen from here
 
 
 @contextmanager
@@ -40,8 +40,12 @@ def writing(path: Path, remedy: str = "Free some space, or choose a place that i
 
 @contextmanager
 def temporary_beside(path: Path) -> Iterator[Path]:
-    """Yield an unused name for a file or folder, and remove what has that name afterwards."""
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{_host()}.tmp")
+    """Yield an unused name for a file or folder, and remove what has that name afterwards.
+
+    The name tells which process has it, so that what a killed one leaves is removed by the next to write there.
+    """
+    _remove_abandoned(path.parent)
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}-{_host()}-{os.getpid()}.tmp")
     try:
         yield temporary
     finally:
@@ -92,13 +96,12 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def one_builder(path: Path) -> Iterator[None]:
-    """Wait until no other process is building ``path``, and clear up after killed ones. Check inside whether it exists.
+    """Wait until no other process is building ``path``. Check inside whether it exists.
 
     The lock only saves work, since results are renamed into place, so a file system without locks will do.
     """
     from filelock import Timeout
 
-    _remove_abandoned(path)
     lock = _lock_of(path)
     with suppress(OSError):
         try:
@@ -113,17 +116,35 @@ def one_builder(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def _remove_abandoned(building: Path) -> None:
-    """A temporary is abandoned if nobody holds the lock of what it was to become."""
-    for leftover in building.parent.glob(".*.tmp"):
-        with suppress(OSError):  # a held lock too
-            found = TEMPORARY.fullmatch(leftover.name)
-            if not found or not (leftover.is_dir() or found["name"] == building.name):
-                continue
-            if found["host"] in (None, _host()) or time.time() - leftover.stat().st_mtime > ABANDONED_SECONDS:
-                with (lock := _lock_of(building.with_name(found["name"]))).acquire(blocking=False):
-                    _remove(leftover)
-                    Path(lock.lock_file).unlink()
+def same_file(first: Path, second: Path) -> bool:
+    """Through any kind of link, and also for a file that is yet to be written."""
+    with suppress(OSError):
+        return first.samefile(second)
+    return first.resolve() == second.resolve()
+
+
+def _remove_abandoned(folder: Path) -> None:
+    for leftover in folder.glob(".*.tmp"):
+        found = TEMPORARY.fullmatch(leftover.name)
+        with suppress(OSError):
+            if found and _is_abandoned(leftover, found["host"], found["process"]):
+                _remove(leftover)
+                _remove_free_lock(folder / found["name"])
+
+
+def _is_abandoned(temporary: Path, host: str | None, process: str | None) -> bool:
+    import psutil
+
+    if host not in (None, _host()):
+        return time.time() - temporary.stat().st_mtime > ABANDONED_SECONDS
+    return process is None or not psutil.pid_exists(int(process))
+
+
+def _remove_free_lock(path: Path) -> None:
+    """It raises an OSError if the lock is held."""
+    lock = _lock_of(path)
+    with lock.acquire(blocking=False):
+        Path(lock.lock_file).unlink()
 
 
 def _lock_of(path: Path) -> "BaseFileLock":
@@ -133,7 +154,7 @@ def _lock_of(path: Path) -> "BaseFileLock":
 
 
 def _host() -> str:
-    return f"-{zlib.crc32(socket.gethostname().encode()) % 16**4:04x}"
+    return f"{zlib.crc32(socket.gethostname().encode()) % 16**4:04x}"
 
 
 def _remove(path: Path) -> None:

@@ -19,7 +19,8 @@ from magna_scale.runs.data_settings import DataSettings
 def measure(network: nn.Module, data: DataSettings, split: str, node: int | None, top: int) -> dict[str, Any]:
     """The network must be in eval mode."""
     graph, store, scored = data.graph, data.graph.store, data.split(split)
-    wanted = scored if node is None else np.union1d(scored, [node])
+    scored_graph = data.graph_for(split)
+    wanted = store.splits[split] if node is None else np.union1d(store.splits[split], [node])
     statistics = AttentionStatistics(None if node is None else int(graph.locality[1][node]))
     try:
         logits = exact_logits(network, graph, wanted, data.chunk_size, budget=budget_of(data), observe=statistics)[1]
@@ -27,11 +28,15 @@ def measure(network: nn.Module, data: DataSettings, split: str, node: int | None
         raise not_finite(graph) from error
     if not logits.isfinite().all():
         raise not_finite(graph)
+    if scored_graph is graph:
+        outputs = logits[wanted.searchsorted(scored)]
+    else:
+        outputs = exact_logits(network, scored_graph, scored, data.chunk_size, budget=budget_of(data))[1]
     page: dict[str, Any] = {
         "network": type(network).__name__,
         "store": store,
         "scored": len(scored),
-        **sections.scores(graph.task, logits[wanted.searchsorted(scored)], graph.targets(scored)),
+        **sections.scores(graph.task, outputs, scored_graph.targets(scored), store.unknown_classes),
         "blocks": [sections.block(block) for block in statistics.blocks.values()],
         "subgraph": len(statistics.subgraph),
         "node": None,

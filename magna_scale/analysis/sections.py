@@ -43,13 +43,14 @@ def training(metrics: Path, epoch: int, task: Task) -> dict[str, str]:
     return {"plot": plots.training(list(curves.values()), epoch, metric)}
 
 
-def scores(task: Task, outputs: Tensor, targets: Tensor) -> dict[str, Any]:
+def scores(task: Task, outputs: Tensor, targets: Tensor, unknown_classes: list[str]) -> dict[str, Any]:
     """The headline, and either the table of classes or a table and a plot with an entry for each output."""
     tally = task.tally(outputs if isinstance(task, Multiclass) else outputs[:, : task.width], targets)
     value, metric = next((v, each) for each in task.metrics.values() if (v := each.compute(tally)) is not None)
     page: dict[str, Any] = {"headline": {"title": metric.heading, "value": f"{value:{metric.layout}}"}}
+    names: list[Any] = [*task.classes, *unknown_classes]
     if isinstance(task, Multiclass):
-        names = [*task.classes, *range(task.width, outputs.size(1))]
+        names += range(len(names), outputs.size(1))
         return page | {"classes": list(classes(tally["predicted"], targets, names))}
     if isinstance(task, Regression):
         title, header, counts = "Targets", ["Target", "Nodes"], (~targets.isnan()).sum(0)
@@ -62,7 +63,7 @@ def scores(task: Task, outputs: Tensor, targets: Tensor) -> dict[str, Any]:
         plot = plots.labels(targets.nanmean(0).numpy(), np.array(columns["average_precision"], float))
     cells = [["–" if v is None else f"{v:{task.metrics[name].layout}}" for v in each] for name, each in columns.items()]
     header += [task.metrics[name].heading for name in columns]
-    rows = list(zip(task.classes, map("{:,}".format, counts.tolist()), *cells, strict=True))
+    rows = list(zip(names, map("{:,}".format, counts.tolist()), *cells, strict=True))
     return page | {"outputs": {"title": title, "header": header, "rows": rows, "plot": plot}}
 
 

@@ -9,6 +9,8 @@ import copy
 import logging
 import os
 import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, replace
 from enum import Enum
 from functools import cached_property
@@ -25,13 +27,18 @@ from magna_scale.cli.given_keys import GivenKeys
 from magna_scale.cli.key_errors import HINT, missing_package
 from magna_scale.cli.keys import COMMAND_KEYS, DEFAULTS, SMOOTHING_KEYS, TRAINING_KEYS
 from magna_scale.cli.parser import OPTIONS, Parser, as_flag, expand
+from magna_scale.data.readers.tables.layout import Layout
+from magna_scale.data.readers.tables.options import Tables
 from magna_scale.data.readers.tables.source import TableSource
 from magna_scale.errors import InputError
 from magna_scale.inference.propagation import CorrectAndSmooth
-from magna_scale.runs.checkpoint import KEY, read_checkpoint, read_encoding
+from magna_scale.runs.checkpoint import KEY, dataset_doubt, read_checkpoint, read_encoding, recorded_run_dir
 from magna_scale.runs.cuda import only_cpu
 from magna_scale.runs.data_settings import DataSettings
+from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.networks import FROM_DATA, accepted_sizes, checked_network, materialize, takes_edge_features
+from magna_scale.runs.outputs import check_spares_inputs
+from magna_scale.runs.relocation import moved_paths
 from magna_scale.runs.settings import SETTINGS, Settings, portable, restorable
 
 log = logging.getLogger(__name__)
@@ -80,7 +87,7 @@ class Config:
 
     def parse_arguments(self, parser: Any, args: Any) -> None:
         """Later sources win: the defaults, the base, the checkpoint, then config files and flags in their order."""
-        args = list(expand(args))
+        args = list(_with_moved_paths(expand(args)))
         self._smoothing_flags = [arg.partition("=")[0] for arg in args if arg.startswith("--correct_and_smooth.")]
         self.ckpt_path: Path | None = None
         self.checkpoint: dict[str, Any] = {}
@@ -105,6 +112,9 @@ class Config:
         self.config = parse_with(flag)
         if self.config.get("ckpt_path") != flag:  # a config file named it
             self.config = parse_with(self.config.get("ckpt_path"))
+        doubt = self.ckpt_path and dataset_doubt(self.checkpoint, self.ckpt_path)
+        if doubt and "data.dataset" not in self.given:
+            raise InputError(f"{doubt}. Name one of them in --data.dataset.")
 
     def instantiate_classes(self) -> None:
         """Build what is cheap, and try the rest on dummy sizes, so that a mistake shows before any download."""
@@ -121,6 +131,7 @@ class Config:
             choices = self.data.choices() if "data" in self.checkpoint[KEY]["config"] else {}
             choices.pop("standardize", None)
             self.data.trained_encoding = replace(read_encoding(self.checkpoint), **choices)
+            self.data.check_table_keys(Tables(**self.checkpoint[KEY]["config"].get("data", {}).get("tables", {})))
 
     def check_values(self) -> None:
         for section in ("model.network", "optimizer", "data.sampler", "early_stopping", "correct_and_smooth"):
@@ -170,7 +181,8 @@ class Config:
         for key in COMMAND_KEYS[self.command]:
             del settings[key.name]
         resolved = self.data.settings()
-        settings["data"].update({key: resolved[key] for key in ("dataset", "root", "store_dir", "standardize")})
+        kept = "dataset", "root", "store_dir", "standardize", "inductive"
+        settings["data"].update({key: resolved[key] for key in kept})
         return settings
 
     def checkpoint_settings(self) -> Settings:
@@ -178,6 +190,17 @@ class Config:
         settings = portable(self.settings())
         settings["model"]["network"].setdefault("init_args", {}).update(self._sizes())
         return settings
+
+    def check_spares_inputs(self, output: Path, remedy: str) -> None:
+        """Refuse an output that would replace what this command reads, or the tables of its checkpoint."""
+        graphs = [(self.data.dataset, self.data.tables)]
+        files: list[Any] = [_config_file(arg) for arg in self._arguments]
+        files += [self.ckpt_path, self.data.feature_file, self.config.get("space")]
+        if self.checkpoint:
+            trained = self.checkpoint[KEY]["config"].get("data", {})
+            graphs.append((trained.get("dataset", ""), Tables(**trained.get("tables", {}))))
+        tables = [Layout(Path(dataset), keys) for dataset, keys in graphs if Path(dataset).is_absolute()]
+        check_spares_inputs(output, tables, [Path(file).expanduser() for file in files if file], remedy)
 
     def smoothing_settings(self) -> dict[str, Any] | None:
         return None if self.smoothing is None else asdict(self.smoothing)
@@ -218,9 +241,10 @@ class Config:
         return checked_network(self.config["model.network"].class_path, self.class_arguments("model.network") | sizes)
 
     def _unused_smoothing_key(self) -> str | None:
-        """One that a config file has changed, unless a flag turned the method off."""
+        """One that a config file has changed, without saying whether the method is on."""
         restored = self._restored().get("correct_and_smooth", {}) if self.checkpoint else {}
-        for key in [] if self._smoothing_flags else SMOOTHING_KEYS:
+        decided = self.base is not None or "correct_and_smooth.enabled" in self.given
+        for key in [] if decided else SMOOTHING_KEYS:
             if self.config[key.name] not in (key.default, restored.get(key.name.partition(".")[2], key.default)):
                 return key.name
         return None
@@ -239,13 +263,33 @@ class Config:
                 "add --correct_and_smooth.enabled true."
             )
         if not method and (key := self._unused_smoothing_key()):
-            log.warning(f"Warning: {key} has no effect while Correct & Smooth is off; set correct_and_smooth.enabled.")
+            raise InputError(f"{key} has no effect while Correct & Smooth is off; set correct_and_smooth.enabled.")
         if method and self.config.data.evaluation == "sampled" and self.command not in ("prepare", "fit", "tune"):
             raise InputError(
                 "Correct & Smooth needs exact evaluation; set data.evaluation to exact, "
                 "or correct_and_smooth.enabled to false."
             )
         return method
+
+
+def _config_file(arg: str) -> Path | None:
+    """The file that an argument names as a config."""
+    flag, _, value = arg.partition("=")
+    return Path(value) if flag == "--config" and not value.startswith("{") else None
+
+
+def _with_moved_paths(args: Iterable[str]) -> Iterator[str]:
+    """After a run's own config.yaml, flags for the data that has been copied or moved along with that run."""
+    for arg in args:
+        yield arg
+        file = _config_file(arg)
+        if file is None or file.name != "config.yaml":
+            continue
+        run = RunDirectory(file.parent)
+        with suppress(InputError, KeyError, TypeError):  # it is no run's, or the parser will say what is wrong
+            data = yaml.safe_load(file.read_text(encoding="utf-8"))["data"]
+            for key, path in moved_paths(data, recorded_run_dir(run.last), run.path.resolve()).items():
+                yield f"--data.{key}={path}"
 
 
 def _with_words(value: Any) -> Any:

@@ -8,6 +8,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pytorch_lightning.utilities.seed import isolate_rng
 
 from magna_scale.cli.commands.fit import fit as run_fit
 from magna_scale.cli.console import printing_messages
@@ -44,7 +45,7 @@ def fit(
     args += [_flag(key, value) for key, value in (overrides or {}).items()]
     args += [] if run_dir is None else [_flag("trainer.default_root_dir", run_dir)]
     try:
-        with printing_messages(), closing(StopRequests()) as requests:
+        with isolate_rng(), printing_messages(), closing(StopRequests()) as requests:
             dataset = graph if isinstance(graph, str | os.PathLike) else _stored(graph, args)
             parsed = parse("fit", [*args, _flag("data.dataset", dataset)])
             assert isinstance(parsed, TrainerConfig)
@@ -67,7 +68,7 @@ def _stored(graph: "Data", args: list[str]) -> os.PathLike:
     if not isinstance(graph, Data | HeteroData):
         raise InputError(f"graph is a {type(graph).__name__}; give a folder of tables, a dataset's name or a PyG Data.")
     data = TrainerConfig("fit", args).data
-    return data.store_of(DataSource(graph, data.task))
+    return data.store_of(DataSource(graph, data.task, tables=data.tables)).path
 
 
 def _flag(key: str, value: Any) -> str:

@@ -11,15 +11,15 @@ import numpy as np
 from magna_scale.cli.config import Config
 from magna_scale.data.extremes import not_finite
 from magna_scale.data.readers.ogb import DATASETS
-from magna_scale.data.readers.tables.layout import Layout
 from magna_scale.errors import InputError
 from magna_scale.inference.budget import budget_of
 from magna_scale.inference.evaluation import Outputs, Request, evaluate
 from magna_scale.runs.checkpoint import KEY, load_weights
 from magna_scale.runs.directory import RunDirectory
-from magna_scale.runs.provenance import checkpoint_warnings
+from magna_scale.runs.outputs import check_spares_records
+from magna_scale.runs.provenance import check_split_is_new, checkpoint_warnings
 from magna_scale.runs.ranks import Ranks
-from magna_scale.runs.results import check_destination, write_scores
+from magna_scale.runs.results import check_destination, origin_file, write_scores
 from magna_scale.runs.settings import differences, is_fixed
 from magna_scale.tasks.ogb_evaluator import official_score
 from magna_scale.tasks.scores import joined, scores_of, tallies_of
@@ -42,11 +42,17 @@ class Scoring:
         self.trainer = None if config.command == "analyze" else config.build_trainer()
         self.network, self.graph, self.ranks = config.build_network(), config.data.graph, Ranks()
         self.destination = named or self._own_destination(Path(file))
+        self._check_output(file)
+        self.split = SPLITS.get(config.command) or config.config.get("split")
+        self.scored_graph = self.graph
+        if self.split is not None:
+            check_split_is_new(config.checkpoint, config.data, self.split)
+            self.scored_graph = config.data.graph_for(self.split)
         if self.trainer is not None:
             from magna_scale.training.launch import launch_ranks
 
             if config.data.evaluation == "sampled":  # before the ranks connect, as it may take longer than they wait
-                config.data.sampler.prepare(self.graph.store)
+                config.data.sampler.prepare(self.scored_graph.store)
             self.ranks = launch_ranks(self.trainer)
         self.ranks.run_on_rank_zero(lambda: check_destination(self.destination))
         load_weights(self.network, config.checkpoint)
@@ -66,10 +72,9 @@ class Scoring:
             return evaluate(self.network, request, self.ranks, width=width, smoothing=smoothing, embeddings=embeddings)
 
         if self.trainer is None:
-            split = SPLITS.get(config.command)
-            nodes = data.split(split) if split else np.arange(self.graph.store.num_nodes)
+            nodes = data.split(self.split) if self.split else np.arange(self.graph.store.num_nodes)
             self.network.eval()
-            return [summarize(exact(Request(self.graph, nodes, data.chunk_size, budget_of(data))))]
+            return [summarize(exact(Request(self.scored_graph, nodes, data.chunk_size, budget_of(data))))]
 
         from magna_scale.training.scoring import ScoringClassifier
 
@@ -109,16 +114,19 @@ class Scoring:
         path = Path(out).expanduser()
         if path.is_dir() or out.endswith("/") or not path.suffix:
             path /= default
-        for dataset in (config.data.dataset, config.checkpoint[KEY]["config"].get("data", {}).get("dataset", "")):
-            if Path(dataset).is_absolute() and Layout(Path(dataset), config.data.tables).holds(path):
-                raise InputError(
-                    f"--out is {out}, which would replace or join a table of {dataset}; name another file."
-                )
         if path.suffix.lower() not in (suffixes := (default.suffix, *suffixes)):
             raise InputError(
                 f"--out is {out}, but {config.command} writes {' or '.join(suffixes)}; name such a file, or a folder."
             )
         return path
+
+    def _check_output(self, usual_name: str) -> None:
+        outputs = [self.destination]
+        if self.destination.suffix.lower() == ".csv":
+            outputs.append(origin_file(self.destination))
+        for output in outputs:
+            self.config.check_spares_inputs(output, "name another file in --out")
+            check_spares_records(output, self.run, usual_name)
 
 
 def score_split(config: Config, title: str) -> None:
@@ -126,7 +134,7 @@ def score_split(config: Config, title: str) -> None:
     graph, task = scoring.graph, scoring.graph.task
 
     def tally_on_cpu(outputs: Outputs) -> Tally:
-        return joined(tallies_of(task, outputs.values, graph.targets(outputs.nodes.cpu().numpy())))
+        return joined(tallies_of(task, outputs.values, scoring.scored_graph.targets(outputs.nodes.cpu().numpy())))
 
     tallies = [tally for share in scoring.ranks.gather(scoring.summaries(tally_on_cpu)) for tally in share]
 

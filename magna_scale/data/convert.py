@@ -1,17 +1,18 @@
 """Checking a reader's graph and turning it into the arrays of a store, a block at a time."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
 
-from magna_scale.data import paging
 from magna_scale.data.array_writer import ArrayWriter
 from magna_scale.data.external_sort import fits_in_memory
 from magna_scale.data.schema import NodeType, feature_title
 from magna_scale.data.scratch import Scratch
 from magna_scale.data.source import SPLITS, RawGraph, check_range, numbered_blocks
 from magna_scale.data.sparse_features import write_sparse
+from magna_scale.data.statistics import column_statistics, row_blocks, statistics_rows
 from magna_scale.data.topology import Topology
 from magna_scale.errors import InputError
 from magna_scale.tasks.scores import TASKS
@@ -50,10 +51,16 @@ def convert(
     for block in _halved(graph, blocks) if feature_dtype == "float16" else blocks:
         out.append("features", block)
     if graph.sparse:
-        write_sparse(graph, out.array("train"), out)
-    for name, optional in {"feature_offset": graph.offsets, "node_type": graph.node_type, "later": graph.later}.items():
-        if optional is not None:
-            out.append(name, optional)
+        write_sparse(graph, out)
+    optional = {
+        "feature_offset": graph.offsets,
+        "node_type": graph.node_type,
+        "later": graph.later,
+        "latest": graph.latest,
+    }
+    for name, values in optional.items():
+        if values is not None:
+            out.append(name, values)
     write_statistics(graph.node_types, out)
     return {name: out.array(name) for name in out.names}
 
@@ -61,7 +68,8 @@ def convert(
 def _labels(graph: RawGraph, scratch: Scratch) -> Iterator[np.ndarray]:
     for first, block in numbered_blocks(graph.labels, scratch, "Reading labels"):
         if block.ndim == 1:
-            check_range(graph, "labels", "class", np.where(block == -1, 0, block), max(graph.num_classes, 1), first)
+            limit = max(graph.num_classes + len(graph.unknown_classes), 1)
+            check_range(graph, "labels", "class", np.where(block == -1, 0, block), limit, first)
         else:
             two = graph.task == "multilabel"
             for row, column in np.argwhere(~np.isnan(block) & (block != 0) & (block != 1) if two else np.isinf(block))[
@@ -130,39 +138,13 @@ def _halved(graph: RawGraph, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarra
 
 
 def write_statistics(node_types: list[NodeType], out: ArrayWriter) -> None:
-    """Of the dense features in ``out``. A type without labels has no training nodes, so all of its nodes count."""
-    statistics, stop = _statistics(features := out.array("features"), out.array("train")), 0
-    for place, each in enumerate(node_types):
-        columns = slice(stop, stop := stop + each["num_dense"])
-        if place and each["num_dense"]:
-            rows = slice(*out.array("node_type").searchsorted([place, place + 1]))
-            for name, values in _statistics(features[rows], None).items():
-                statistics[name][columns] = values[columns]
-    for name, array in statistics.items():
-        out.append(f"feature_{name}", array)
-    for name, array in _statistics(out.array("edge_attr"), None).items() if "edge_attr" in out.names else ():
-        out.append(f"edge_{name}", array)
-
-
-def _statistics(matrix: np.ndarray, chosen: np.ndarray | None) -> dict[str, np.ndarray]:
-    """Each column's mean and deviation over the ``chosen`` rows, or all. A constant one has deviation 1.
-
-    The blocks do not depend on the budget, so neither does the rounding.
-    """
-    count, width = max(len(matrix if chosen is None else chosen), 1), matrix.shape[1]
-    num_blocks = -(-count // min(ROWS_PER_BLOCK, max(2**23 // max(width, 1), 1)))
-
-    def rows() -> Iterator[np.ndarray]:
-        if chosen is None:
-            yield from np.array_split(matrix, num_blocks)
-            return
-        for nodes in np.array_split(chosen, num_blocks):
-            if isinstance(matrix, np.memmap) and paging.exceeds_cache(matrix.nbytes):
-                paging.request(matrix, nodes)
-            yield matrix[nodes]
-
-    mean = sum(block.sum(axis=0, dtype=np.float64) for block in rows()) / np.float64(count)
-    squares = sum(np.square(block - mean).sum(axis=0) for block in rows())
-    std = np.sqrt(squares / count).astype(np.float32)
-    std[std == 0] = 1
-    return {"mean": mean.astype(np.float32), "std": std}
+    """Of the dense features in ``out``, for each type of node over its ``statistics_rows``."""
+    features = out.array("features")
+    node_type = out.array("node_type") if node_types else None
+    mean = np.empty(features.shape[1], np.float32)
+    std = np.empty_like(mean)
+    for rows, columns in statistics_rows(node_types, node_type, out.array("train")):
+        statistics = column_statistics(partial(row_blocks, features, rows))
+        mean[columns], std[columns] = (each[columns] for each in statistics)
+    out.append("feature_mean", mean)
+    out.append("feature_std", std)

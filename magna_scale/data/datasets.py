@@ -129,11 +129,11 @@ def open_store(
     return Store(path)
 
 
-def find_store(store_dir: Path, name: str, fingerprint: str, schema: Schema | None) -> Path | None:
-    for path in sorted(store_dir.glob(f"{name}-*")):
-        with suppress(InputError):
-            if (store := Store(path)).fingerprint == fingerprint and store.schema == schema:
-                return path
+def find_store(store_dir: Path, fingerprint: str, schema: Schema | None) -> Path | None:
+    for manifest in sorted(store_dir.glob(f"[!.]*/{MANIFEST}")):
+        with suppress(InputError, OSError):
+            if fingerprint.encode() in manifest.read_bytes() and Store(manifest.parent).schema == schema:
+                return manifest.parent
     return None
 
 

@@ -1,11 +1,13 @@
 """All that turns a graph into a network's input, and its output into names."""
 
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from magna_scale.data.schema import NodeType, Schema
+from magna_scale.data.statistics import column_statistics, edge_blocks, sizes_keeping_zeros, statistics_rows
 from magna_scale.data.store import Store
 from magna_scale.data.topology import DIRECTIONS
 from magna_scale.errors import InputError, listing
@@ -117,7 +119,7 @@ class Encoding:
         statistics = store.feature_mean + store.feature_offset, store.feature_std
         if self.standardize and self.keep_zeros and not self.fitted:
             statistics = _keeping_zeros(store, *statistics)
-        numeric, edges = store.task == "regression", tuple(tuple(each.tolist()) for each in store.edge_statistics)
+        numeric = store.task == "regression"
         return replace(
             self,
             **({} if self.sparse_widths else _sparse_fields(store)),
@@ -126,8 +128,8 @@ class Encoding:
             relation_widths=tuple(store.relation_widths),
             task_name=store.task,
             target_scaling=target_scaling(store.labels[store.splits["train"]]) if numeric else None,
-            edge_dim=len(edges[0]) if edges else None,
-            edge_scaling=edges if edges and self.standardize else None,
+            edge_dim=None if store.edge_attr is None else store.edge_attr.shape[1],
+            edge_scaling=_edge_scaling(store) if self.standardize and not self.fitted else None,
             label_input=self.label_input or not store.num_features,
             fitted=True,
             schema=store.schema,
@@ -164,9 +166,9 @@ class Encoding:
             raise InputError(
                 f"The checkpoint takes sparse features, and {store.title} lacks them. Store it as in training."
             )
-        if self.fitted and not (store.num_features or len(store.splits["train"])):
+        if self.fitted and own.label_input and not len(store.splits["train"]):
             raise InputError(
-                f"The checkpoint's only input is the training labels, and {store.title} has none. "
+                f"The checkpoint takes the training labels as input, and {store.title} has none. "
                 "Label some nodes, and mark them as train if there is a split column."
             )
         if own.label_input and self.num_classes is not None and store.num_classes > self.num_classes:
@@ -195,7 +197,7 @@ class Encoding:
 def _sparse_fields(store: Store) -> dict[str, Any]:
     if store.sparse is None:
         return {}
-    used = store.sparse.used_columns()
+    used = store.sparse.used_columns(store.visible_nodes().nonzero()[0])
     return {
         "sparse_widths": tuple(store.sparse.widths),
         "sparse_scaling": tuple(store.sparse_scale.tolist()),
@@ -203,17 +205,20 @@ def _sparse_fields(store: Store) -> dict[str, Any]:
     }
 
 
+def _edge_scaling(store: Store) -> tuple[tuple[float, ...], ...] | None:
+    if store.edge_attr is None:
+        return None
+    blocks = partial(edge_blocks, store.edge_attr, store.rowptr, store.col, store.visible_nodes())
+    return tuple(tuple(each.tolist()) for each in column_statistics(blocks))
+
+
 def _keeping_zeros(store: Store, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Columns of 0 and 1, or mostly of 0, are only divided: by the root mean square of their other values."""
-    counts, ones, squares = np.zeros((3, store.num_dense))
-    for start in range(0, store.num_nodes, SAMPLE_ROWS):
-        rows = store.features[start : start + SAMPLE_ROWS]
-        counts += np.count_nonzero(rows, axis=0)
-        ones += np.count_nonzero(rows == 1, axis=0)
-        squares += np.einsum("nf,nf->f", rows, rows, dtype=np.float64)
-    owners = np.diff(store.type_starts).repeat([each["num_dense"] for each in store.node_types] or store.num_dense)
-    kept = ((ones == counts) | (2 * counts < owners)) & (store.feature_offset == 0)
-    size = np.sqrt(np.where(counts, squares, 1) / counts.clip(min=1)).astype(np.float32)
+    kept = np.zeros(store.num_dense, bool)
+    size = np.ones(store.num_dense, np.float32)
+    for rows, columns in statistics_rows(store.node_types, store.node_type, store.splits["train"]):
+        kept[columns], size[columns] = sizes_keeping_zeros(store.features[:, columns], rows)
+    kept &= store.feature_offset == 0
     return np.where(kept, 0, mean), np.where(kept, size, std)
 
 

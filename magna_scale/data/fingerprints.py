@@ -9,9 +9,10 @@ from magna_scale.data.schema import Schema
 from magna_scale.data.scratch import Scratch
 from magna_scale.progress import progress_bar
 
-# The statistics follow from the other arrays, but their last bit may depend on the machine. Ids change no weight.
+# The statistics follow from the other arrays, but their last bit may depend on the machine. Ids change no weight,
+# and nor does which unlabelled nodes are the latest.
 STATISTICS = "feature_mean", "feature_std", "edge_mean", "edge_std", "sparse_scale"
-NOT_FINGERPRINTED = (*STATISTICS, "ids", "id_text", "id_starts")
+NOT_FINGERPRINTED = (*STATISTICS, "ids", "id_text", "id_starts", "latest")
 
 
 def layout_of(array: np.ndarray) -> dict[str, object]:

@@ -1,4 +1,6 @@
-"""A store of the graph as it was before the validation and test nodes came, for ``data.inductive``."""
+"""Stores of the graph as it was before the held-out nodes came, for ``data.inductive`` and a split by date."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,25 +12,39 @@ from magna_scale.files import atomic, check_space, one_builder, writing
 
 
 def training_store(store: Store) -> Store:
+    """Without the validation, test and later nodes."""
+    return _part(store, "training", store.visible_nodes)
+
+
+def validation_store(store: Store) -> Store:
+    """Without the nodes of the test period, where dates split the graph."""
+    latest = store.latest
+    if latest is None or not len(latest):
+        return store
+
+    def earlier_nodes() -> np.ndarray:
+        kept = np.ones(store.num_nodes, bool)
+        kept[latest] = False
+        return kept
+
+    return _part(store, "validation", earlier_nodes)
+
+
+def _part(store: Store, purpose: str, kept_nodes: Callable[[], np.ndarray]) -> Store:
     """Its nodes keep their order, and are numbered anew. It is written once, beside ``store``."""
-    path = store.store_dir / f"{store.name}-{store.fingerprint[:12]}{store.manifest.get('checksum', '')[:4]}-training"
+    key = store.fingerprint[:12] + store.manifest.get("checksum", "")[:4]
+    path = store.store_dir / f"{store.name}-{key}-{purpose}"
     if not path.exists():
         with writing(path, STORE_REMEDY), one_builder(path):
             if not path.exists():
-                kept = _earlier_nodes(store)
-                check_space(path.parent, kept.mean() * store.num_bytes, "The store for data.inductive", STORE_REMEDY)
+                kept = kept_nodes()
+                check_space(path.parent, kept.mean() * store.num_bytes, f"The store for {purpose}", STORE_REMEDY)
                 with atomic(path) as temporary:
                     temporary.mkdir()
-                    _write(store, kept, out := FileWriter(temporary))
+                    out = FileWriter(temporary)
+                    _write(store, kept, out)
                     write_manifest(temporary, store.manifest, {name: out.array(name) for name in out.names})
     return Store(path)
-
-
-def _earlier_nodes(store: Store) -> np.ndarray:
-    kept = np.ones(store.num_nodes, bool)
-    for nodes in (store.splits["valid"], store.splits["test"], store.later):
-        kept[[] if nodes is None else nodes] = False
-    return kept
 
 
 def _write(store: Store, kept: np.ndarray, out: FileWriter) -> None:

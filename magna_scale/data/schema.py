@@ -30,6 +30,7 @@ class Schema(EdgeSchema):
     classes: list[str] | list[int]
     features: list[Feature]  # the dense ones
     means: list[float]  # of each over the training nodes, for filling gaps
+    offsets: NotRequired[list[float]]  # subtracted from each before it is rounded to float32
     task: NotRequired[str]  # unless it is multiclass. The classes are then the labels, or the numeric targets
     sparse: NotRequired[list[Feature]]
     split_dates: NotRequired[list[float]]  # where validation and test begin, in Unix time

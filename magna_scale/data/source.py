@@ -1,10 +1,10 @@
 """What a reader offers: a graph whose large arrays may come a block of rows at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -52,6 +52,9 @@ class RawGraph:
     relations: list[str] = field(default_factory=list)  # with node types, the name of each edge type
     relation_widths: list[int] = field(default_factory=list)  # and how many edge features each has, if any does
     later: np.ndarray | None = None  # the nodes that came after the training period, labelled or not
+    latest: np.ndarray | None = None  # those of them that came after the validation period too
+    unknown_classes: list[str] = field(default_factory=list)  # not in a checkpoint's schema, and numbered after its own
+    table_keys: dict[str, Any] = field(default_factory=dict)  # the data.tables keys that were set, and obeyed
     feature_file: str | None = None  # the name of one that has replaced a named dataset's features
 
     def drop_features(self) -> None:
@@ -83,10 +86,13 @@ def file_signature(files: list[Path]) -> list[object]:
     return [[file.name, file.stat().st_size, file.stat().st_mtime_ns] for file in files]
 
 
-def split_warnings(labels: np.ndarray, train: np.ndarray, classes: Sequence[object]) -> list[str]:
-    if labels.ndim > 1 or len(taught := np.unique(labels[train])) != 1:
-        return []
-    return [f"Warning: the training split holds only one class, {classes[taught[0]]!r}; put nodes of each class in it"]
+def visible_nodes(num_nodes: int, splits: dict[str, np.ndarray], later: np.ndarray | None) -> np.ndarray:
+    """[N] bool: the nodes that anything may be fitted on. Validation, test and later ones are held out."""
+    visible = np.ones(num_nodes, bool)
+    for nodes in (splits["valid"], splits["test"], later):
+        if nodes is not None:
+            visible[nodes] = False
+    return visible
 
 
 def check_range(graph: RawGraph, part: str, noun: str, values: np.ndarray, limit: int, first_row: int = 0) -> None:

@@ -14,13 +14,13 @@ from magna_scale.data.convert import convert, disk_bytes
 from magna_scale.data.fingerprints import STATISTICS, checksum_of, fingerprint_of, layout_of
 from magna_scale.data.schema import NodeType, Schema
 from magna_scale.data.scratch import Scratch
-from magna_scale.data.source import SPLITS, RawGraph
+from magna_scale.data.source import SPLITS, RawGraph, visible_nodes
 from magna_scale.data.sparse_features import SparseFeatures, arrays_of
 from magna_scale.data.topology import DIRECTIONS
 from magna_scale.errors import InputError
 from magna_scale.files import atomic, check_space
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 MANIFEST = "manifest.json"
 NODE_ARRAYS = "features", "labels", "node_type"
 EDGE_ARRAYS = "direction", "edge_type", "edge_attr"
@@ -76,7 +76,6 @@ class Store:
         self.rowptr, self.col = arrays["rowptr"], arrays["col"]
         self.direction, self.edge_type = arrays.get("direction"), arrays.get("edge_type")
         self.edge_attr = arrays.get("edge_attr")
-        self.edge_statistics = [arrays[name] for name in ("edge_mean", "edge_std") if name in arrays]
         self.features, self.labels = arrays["features"], arrays["labels"]
         self.feature_mean, self.feature_std = arrays["feature_mean"], arrays["feature_std"]
         self.feature_offset = arrays.get("feature_offset", np.zeros_like(self.feature_mean)).astype(np.float64)
@@ -93,6 +92,9 @@ class Store:
         self.relations: list[str] = manifest.get("relations", [])
         self.relation_widths: list[int] = manifest.get("relation_widths", [])
         self.node_type, self.later = arrays.get("node_type"), arrays.get("later")
+        self.latest = arrays.get("latest", None if self.later is None else self.splits["test"])
+        self.unknown_classes: list[str] = manifest.get("unknown_classes", [])
+        self.table_keys: dict[str, Any] | None = manifest.get("table_keys")
         self.feature_file: str | None = manifest.get("feature_file")
 
     def part(self, nodes: np.ndarray, rowptr: np.ndarray, col: np.ndarray, edges: np.ndarray) -> Self:
@@ -111,6 +113,9 @@ class Store:
 
     def edge_arrays(self, edges: np.ndarray) -> dict[str, np.ndarray]:
         return {name: self._arrays[name][edges] for name in EDGE_ARRAYS if name in self._arrays}
+
+    def visible_nodes(self) -> np.ndarray:
+        return visible_nodes(self.num_nodes, self.splits, self.later)
 
     @property
     def row_bytes(self) -> float:
@@ -183,6 +188,14 @@ class Store:
         text, bounds = self._arrays["id_text"][starts[0] : starts[-1]].tobytes(), (starts - starts[0]).tolist()
         return np.array([text[start:stop].decode() for start, stop in pairwise(bounds)], object)
 
+    def ids_of(self, nodes: np.ndarray) -> np.ndarray:
+        """As ``ids``, for some nodes."""
+        if "id_text" not in self._arrays:
+            return self._arrays["ids"][nodes] if "ids" in self._arrays else np.array(nodes)
+        text, starts = self._arrays["id_text"].data, self._arrays["id_starts"]
+        bounds = zip(starts[nodes].tolist(), starts[nodes + 1].tolist(), strict=True)
+        return np.array([str(text[start:stop], "utf-8") for start, stop in bounds], object)
+
     def summary(self) -> str:
         splits = ", ".join(f"{len(nodes):,} {split}" for split, nodes in self.splits.items())
         edge_features = "" if self.edge_attr is None else f"{self.edge_attr.shape[1]} edge features, "
@@ -245,18 +258,16 @@ def _converted(
     name: str, graph: RawGraph, symmetrize: bool, feature_dtype: str, scratch: Scratch, out: ArrayWriter
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     arrays = convert(graph, symmetrize, feature_dtype, scratch, out)
-    plain = feature_dtype == "float32" and graph.task == "multiclass" and graph.edge_attr is None
-    newest = {
+    optional = {
         "sparse_widths": [block.shape[1] for block in graph.sparse],
         "node_types": graph.node_types,
         "relations": graph.relations,
         "relation_widths": graph.relation_widths,
         "feature_file": graph.feature_file,
+        "unknown_classes": graph.unknown_classes,
     }
-    newest = {key: value for key, value in newest.items() if value}
-    older = 3 if plain else 4  # so that earlier releases open what they can
     manifest = {
-        "format_version": FORMAT_VERSION if newest else older,
+        "format_version": FORMAT_VERSION,
         "task": graph.task,
         "name": name,
         "stand_in": graph.stand_in,
@@ -266,7 +277,8 @@ def _converted(
         "schema": graph.schema,
         "notes": graph.notes,
         "reader_version": graph.reader_version,
-        **newest,
+        "table_keys": graph.table_keys,
+        **{key: value for key, value in optional.items() if value},
     }
     return manifest, arrays
 

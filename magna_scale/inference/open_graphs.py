@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+import xxhash
 from torch import Tensor
 
 from magna_scale.data.encoding import Encoding
@@ -13,7 +15,8 @@ from magna_scale.data.graph import Graph
 from magna_scale.data.ids import NodeIds
 from magna_scale.data.readers.pyg import DataSource, encoded_like
 from magna_scale.data.readers.pyg_fields import FIELDS
-from magna_scale.data.store import Store
+from magna_scale.data.source import file_signature
+from magna_scale.data.store import MANIFEST, Store
 from magna_scale.errors import InputError
 from magna_scale.runs.data_settings import DataSettings
 from magna_scale.runs.provenance import data_warnings
@@ -25,7 +28,6 @@ class Opened(NamedTuple):
     graph: Graph
     ids: NodeIds
     state: object  # of the source when it was read
-    held: object  # what must stay alive for that state to mean anything
 
 
 class OpenGraphs:
@@ -53,16 +55,19 @@ class OpenGraphs:
                     dataset["feature_file"] = None
             data = DataSettings(**self.settings | inputs | dataset)
             data.trained_encoding = self.encoding
-            if not isinstance(data.source, Path):
+            if isinstance(data.source, Path):
+                state = file_signature([data.source / MANIFEST])
+            else:
                 data.source.download()
-            state = None if isinstance(data.source, Path) else data.source.signature()
-            return self._cached(data.dataset, state, None, lambda: data.graph)
+                state = data.source.signature()
+            return self._cached(data.dataset, state, lambda: data.graph)
         stores = getattr(graph, "stores", [])
-        tensors = [store.get(name) for store in stores for name in FIELDS]
-        described = [(store._key, store.get("num_nodes")) for store in stores]
-        return self._cached(None, [described, *map(_state_of, tensors)], tensors, lambda: self._convert(graph))
+        fields = [
+            (store._key, store.get("num_nodes"), [_digest(store.get(name)) for name in FIELDS]) for store in stores
+        ]
+        return self._cached(None, fields, lambda: self._convert(graph))
 
-    def _cached(self, key: str | None, state: object, held: object, open_graph: Callable[[], Graph]) -> Opened:
+    def _cached(self, key: str | None, state: object, open_graph: Callable[[], Graph]) -> Opened:
         if key not in self._opened or self._opened[key].state != state:
             self._opened.pop(key, None)
             graph = open_graph()
@@ -70,7 +75,7 @@ class OpenGraphs:
                 log.warning("Warning: with %s as it now is, this is not the training graph.", graph.store.feature_file)
             for warning in data_warnings(graph):
                 log.warning("Warning: %s.", warning)
-            self._opened[key] = Opened(graph, NodeIds(graph.store), state, held)
+            self._opened[key] = Opened(graph, NodeIds(graph.store), state)
         return self._opened[key]
 
     def _convert(self, data: Any) -> Graph:
@@ -78,7 +83,7 @@ class OpenGraphs:
         # A network that was trained on the user's own loader saw its edges as they were given.
         store = Store.in_memory(DataSource.name, raw, self.encoding.symmetrize and self.encoding.fitted)
         if self.encoding.finds_scaled(store):
-            log.warning("Warning: x looks scaled already, and is scaled again. Pass the raw features.")
+            raise InputError("x looks scaled already, and would be scaled again; pass the raw features.")
         return Graph(store, self.encoding)
 
 
@@ -87,8 +92,15 @@ def _name_of(graph: str | os.PathLike) -> str:
     return graph if isinstance(graph, str) else str(Path(graph).expanduser().absolute())
 
 
-def _state_of(tensor: object) -> object:
-    """Torch counts a tensor's changes in place, except in inference mode. Such a tensor is read every time."""
-    if not isinstance(tensor, Tensor):
-        return id(tensor)
-    return object() if tensor.is_inference() else (id(tensor), tensor._version)
+def _digest(value: object) -> object:
+    """Equal only for equal contents. Torch's count of a tensor's changes misses those through NumPy or ``.data``."""
+    if value is None:
+        return None
+    if not isinstance(value, Tensor) or value.is_quantized or value.is_nested or value.is_meta:
+        return object()  # it is read every time
+    tensor = getattr(value, "as_tensor", lambda: value)().detach()  # EdgeIndex has that
+    if tensor.layout != torch.strided:
+        entries = tensor.to_sparse_coo().coalesce()
+        return tensor.shape, _digest(entries.indices()), _digest(entries.values())
+    content = tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    return tensor.shape, tensor.dtype, xxhash.xxh3_128_digest(content.data)

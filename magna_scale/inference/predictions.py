@@ -29,7 +29,8 @@ class Predictions:
             numbers.
         probabilities: A column for each of the predictor's ``classes``. None in regression.
         embeddings: The output of MAGNA's last block if it was asked for, and otherwise None.
-        node_types: The name of each node's type, in a graph that has types.
+        node_types: The name of each node's type, in a graph that has types. Only the labelled type has answers, and
+            the others have None or NaN.
     """
 
     ids: np.ndarray
@@ -55,8 +56,14 @@ class Predictions:
             raise not_finite(graph)
         embedded = [each.embeddings for each in outputs if each.embeddings is not None]
         embeddings = _in_order(embedded, lambda values: values)[rows] if embedded else None
+        predictions = task.predictions(estimates)
+        of_other_types = nodes >= graph.store.type_starts[1]
+        if of_other_types.any():  # the network has learnt no answer for them
+            estimates[of_other_types] = np.nan
+            predictions = predictions.astype(object if task.has_probabilities else predictions.dtype)
+            predictions[of_other_types] = None  # which is NaN among numbers
         probabilities = estimates if task.has_probabilities else None
-        return cls(ids, task.predictions(estimates), probabilities, embeddings, task, graph.store.type_names(nodes))
+        return cls(ids, predictions, probabilities, embeddings, task, graph.store.type_names(nodes))
 
     @property
     def _estimates(self) -> np.ndarray:

@@ -20,12 +20,11 @@ from magna_scale.inference.open_graphs import OpenGraphs
 from magna_scale.inference.predictions import Predictions
 from magna_scale.inference.propagation import CorrectAndSmooth
 from magna_scale.inference.reach import narrowed
-from magna_scale.runs.checkpoint import KEY, load_weights, read_checkpoint, read_encoding
+from magna_scale.runs.checkpoint import KEY, dataset_doubt, load_weights, read_checkpoint, read_encoding
 from magna_scale.runs.cuda import install_advice
 from magna_scale.runs.data_settings import DataSettings
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.networks import build_network, evaluating
-from magna_scale.runs.provenance import copy_warnings
 from magna_scale.runs.ranks import Ranks
 from magna_scale.runs.settings import restorable
 
@@ -43,9 +42,16 @@ class Predictor:
     """
 
     def __init__(
-        self, network: nn.Module, encoding: Encoding, data: dict[str, Any], smoothing: CorrectAndSmooth | None
+        self,
+        network: nn.Module,
+        encoding: Encoding,
+        data: dict[str, Any],
+        smoothing: CorrectAndSmooth | None,
+        doubt: str | None = None,
     ) -> None:
+        """``doubt`` says why the training graph's place is not certain."""
         self.network, self._encoding, self._smoothing = network, encoding, smoothing
+        self._doubt = doubt
         labelled = smoothing is not None or encoding.label_input or not encoding.num_features
         self._graphs = OpenGraphs(data, encoding, labelled)
         limits = "store_dir", "chunk_size", "scratch_dtype"
@@ -73,6 +79,8 @@ class Predictor:
                 the other types only for ``embeddings``.
             embeddings: Also return the output of MAGNA's last block.
         """
+        if graph is None and self._doubt is not None:
+            raise InputError(f"{self._doubt}. Pass one of them to predict.")
         opened, device = self._graphs.get(graph), next(self.network.parameters()).device
         count = opened.graph.store.type_starts[-1 if embeddings else 1]
         numbers = np.arange(count) if nodes is None else opened.ids.numbers(nodes)
@@ -116,12 +124,10 @@ def load(path: str | os.PathLike, device: str | torch.device = "cpu") -> Predict
         network = build_network(config["model"]["network"])
     load_weights(network, checkpoint)
     data = config.get("data", {})
-    for warning in copy_warnings(data.get("dataset", ""), file.parent):
-        log.warning("Warning: %s.", warning)
     kept = "dataset", "task", "feature_file", "root", "store_dir", "chunk_size", "feature_dtype", "scratch_dtype"
     data = {name: data[name] for name in kept if name in data} | {"tables": Tables(**data.get("tables", {}))}
     smoothing = CorrectAndSmooth.from_settings(config.get("correct_and_smooth", {}))
     encoding = read_encoding(checkpoint)
     if not encoding.task.width:  # an older checkpoint of a network that was not told its number of classes
         encoding = OpenGraphs(data, encoding, labelled=True).get(None).graph.encoding
-    return Predictor(network.to(device).eval(), encoding, data, smoothing)
+    return Predictor(network.to(device).eval(), encoding, data, smoothing, dataset_doubt(checkpoint, file))

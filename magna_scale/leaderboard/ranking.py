@@ -9,6 +9,7 @@ from magna_scale.errors import InputError
 from magna_scale.files import write_text
 from magna_scale.leaderboard.runs import FinishedRun, is_compared
 from magna_scale.leaderboard.tables import plus_minus, summary, table
+from magna_scale.runs.outputs import check_folder_is_free, is_record
 from magna_scale.runs.settings import flat_settings
 from magna_scale.tasks.scores import METRICS
 
@@ -18,6 +19,8 @@ FORMAT_VERSION = 1
 
 
 def write_ranking(out: Path) -> None:
+    if not is_record(out / "ranking.json"):
+        check_folder_is_free(out, ["ranking.json", "ranking.md"])
     runs, left_out = [], []
     for status in sorted(out.rglob("run.json")):
         try:

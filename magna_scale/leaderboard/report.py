@@ -14,11 +14,13 @@ from magna_scale.errors import InputError
 from magna_scale.files import write_text
 from magna_scale.leaderboard.runs import SPLIT_COMMANDS, FinishedRun
 from magna_scale.leaderboard.tables import plus_minus, summary, table
+from magna_scale.runs.outputs import check_folder_is_free, is_record
 from magna_scale.tasks.scores import METRICS
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+HEADING = "# Leaderboard report"
 USUAL_SEEDS = 10
 FEWER_SEEDS = {"ogbn-papers100M": 3}
 OFFICIAL_METRICS = {"acc": "accuracy", "rocauc": "roc_auc"}  # by the names that ogb gives them
@@ -29,12 +31,18 @@ def required_seeds(dataset: str) -> int:
     return FEWER_SEEDS.get(dataset, USUAL_SEEDS)
 
 
+def check_report_may_go_to(out: Path) -> None:
+    page = out / "report.md"
+    if not (page.is_file() and page.read_bytes().startswith(HEADING.encode())) and not is_record(out / "report.json"):
+        check_folder_is_free(out, ["report.md", "report.yaml", "report.json"])
+
+
 def write_report(out: Path, runs: list[FinishedRun], external_data: str | None) -> None:
     report = _gather(runs, _declared(out) if external_data is None else external_data)
     settings = yaml.safe_dump(report["hyperparameters"], sort_keys=False)
+    write_text(out / "report.md", _markdown(report, settings))
     write_text(out / "report.yaml", settings)
     write_text(out / "report.json", json.dumps(report, indent=2) + "\n")
-    write_text(out / "report.md", _markdown(report, settings))
     scores = ", ".join(f"{split} {plus_minus(report[split])}" for split in SPLIT_COMMANDS)
     scores += f" ({METRICS[report['metric']].title})" * (report["metric"] != "accuracy")
     log.info("\n".join([f"{_title(report)}: {scores}.", *_caveats(report), f"Wrote {out / 'report.md'} and .json"]))
@@ -155,7 +163,7 @@ def _markdown(report: dict[str, Any], settings: str) -> str:
         for seed in report["seeds"]
     ]
     parts = [
-        "# Leaderboard report",
+        HEADING,
         *(f"**{caveat}**" for caveat in _caveats(report)),
         table(["Field", "Value"], form.items()),
         "Scores are the mean ± the unbiased standard deviation over the seeds, after exact inference.\n"

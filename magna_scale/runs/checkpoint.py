@@ -1,7 +1,9 @@
 """The checkpoint format: Lightning's dictionary with one entry of ours. See docs/formats.md."""
 
+import zipfile
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,9 +16,11 @@ from torch.nn.parameter import is_lazy
 import magna_scale
 from magna_scale.data.encoding import CHOICES, Encoding
 from magna_scale.errors import InputError
+from magna_scale.runs.directory import RunDirectory
+from magna_scale.runs.relocation import moved_paths, possible_copy
 
 KEY = "magna_scale"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 COMPILED = "_orig_mod."
 
 
@@ -40,19 +44,65 @@ class DamagedCheckpoint(InputError):
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Its config names the data where that is now, if it has been copied or moved along with the run."""
+    checkpoint = _load(path)
+    entry = checkpoint[KEY]
+    data, run_dir = entry["config"].get("data", {}), _run_dir(path)
+    if entry["format_version"] < 4 and read_encoding(checkpoint).schema is None:
+        data.pop("tables", None)  # they had no effect on other data than tables
+    moved = moved_paths(data, entry.get("run_dir"), run_dir)
+    data.update(moved)
+    if "dataset" in moved:
+        entry["run_dir"] = str(run_dir)
+    return checkpoint
+
+
+def recorded_run_dir(path: Path) -> str | None:
+    """Where the checkpoint's run was when it wrote it. Only ``magna-scale fit`` records that."""
+    return _load(path)[KEY].get("run_dir")
+
+
+def dataset_doubt(checkpoint: dict[str, Any], path: Path) -> str | None:
+    """Why the dataset that a checkpoint names may not be the one that its user means."""
+    data = checkpoint[KEY]["config"].get("data", {})
+    copy = possible_copy(data, checkpoint[KEY].get("run_dir"), _run_dir(path))
+    return None if copy is None else f"{path} was trained on {data['dataset']}, and {copy} may be a copy of that"
+
+
+def check_undamaged(path: Path) -> None:
+    """Compare the file with the checksums in it, which ``torch.load`` does not."""
+    with _explaining_damage(path), zipfile.ZipFile(path) as archive:
+        has_checksums = any(member.CRC for member in archive.infolist())  # torch can be told to leave them out
+        if has_checksums and archive.testzip() is not None:
+            raise zipfile.BadZipFile("a checksum differs")
+
+
+def _load(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"There is no checkpoint file at {path}; name one such as RUN/checkpoints/best.ckpt.")
     with path.open("rb") as file:
-        try:
+        check_undamaged(path)
+        with _explaining_damage(path):
             checkpoint = torch.load(file, map_location="cpu", weights_only=True)
-        except Exception as error:  # torch raises a different error for each kind of damage
-            other = path.with_name({"last.ckpt": "best.ckpt", "best.ckpt": "last.ckpt"}.get(path.name, path.name))
-            instead = f", or name {other} in its place" if other != path and other.exists() else ""
-            raise DamagedCheckpoint(
-                f"{path} is truncated, or is not a checkpoint of plain values and tensors. Copy it again{instead}."
-            ) from error
     our_entry(checkpoint, str(path))
     return checkpoint
+
+
+@contextmanager
+def _explaining_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each kind of damage raises a different one
+        other = path.with_name({"last.ckpt": "best.ckpt", "best.ckpt": "last.ckpt"}.get(path.name, path.name))
+        instead = f", or name {other} in its place" if other != path and other.exists() else ""
+        raise DamagedCheckpoint(
+            f"{path} is truncated or damaged, or is not a checkpoint of plain values and tensors. "
+            f"Copy it again{instead}."
+        ) from error
+
+
+def _run_dir(path: Path) -> Path:
+    return RunDirectory.holding(path).path.resolve()
 
 
 def our_entry(checkpoint: Any, name: str = "The checkpoint") -> dict[str, Any]:

@@ -13,13 +13,13 @@ from magna_scale.data.convert import FLOAT_DTYPES
 from magna_scale.data.datasets import find_source, open_store, staged
 from magna_scale.data.encoding import CHOICES, Encoding
 from magna_scale.data.graph import Graph
-from magna_scale.data.inductive import training_store
+from magna_scale.data.inductive import training_store, validation_store
 from magna_scale.data.readers.tables.options import DEFAULT_TABLES, Tables
 from magna_scale.data.readers.tables.source import TableSource
 from magna_scale.data.schema import Schema
 from magna_scale.data.source import Source
 from magna_scale.data.store import Store
-from magna_scale.errors import InputError, check_choice, check_count, check_fraction
+from magna_scale.errors import InputError, check_choice, check_count, check_fraction, listing
 from magna_scale.native.memory import default_host_bytes
 from magna_scale.runs.checkpoint import describe, plain
 from magna_scale.runs.settings import portable
@@ -38,8 +38,7 @@ class DataSettings:
     feature_dtype, scratch_dtype, sampled_validation = "float32", "float32", False  # if it was pickled without them
     task: str | None = None
     feature_file: str | None = None
-    inductive = False
-    _training: tuple[Graph, Graph] | None = None  # the whole graph, and its part without the held-out nodes
+    inductive: bool | None = False
 
     def __init__(
         self,
@@ -51,7 +50,7 @@ class DataSettings:
         store_dir: str | Path = "stores",
         stage_dir: str | Path | None = None,
         sampler: Sampler | None = None,
-        inductive: bool = False,
+        inductive: bool | None = None,
         use_features: bool = True,
         feature_file: str | Path | None = None,
         feature_dtype: str = "float32",
@@ -85,7 +84,8 @@ class DataSettings:
             store_dir: Where converted graphs and their partitions go.
             stage_dir: A folder on each node's own disk; the store is copied there and read from there.
             sampler: How training batches are drawn: NeighborSampler, ClusterSampler or FullGraphSampler.
-            inductive: Keep the validation and test nodes, and their edges, out of the training batches.
+            inductive: Keep the validation and test nodes, and their edges, out of the training batches. null does so
+                under a split by date, where validation also lacks the nodes of the test period.
             use_features: false leaves the features out, so that the network has only label_input and the edges.
             feature_file: A .npy file with a row for each node, which replaces a named dataset's features.
             feature_dtype: float32, or float16, which halves the features in the store.
@@ -129,10 +129,12 @@ class DataSettings:
         self.root, self.store_dir = (Path(path).expanduser().absolute() for path in (root, store_dir))
         self.stage_dir = None if stage_dir is None else Path(stage_dir).expanduser()
         self.feature_file = None if feature_file is None else str(Path(feature_file).expanduser().absolute())
-        self.task, self.tables, self.inductive = task, tables, inductive
+        self.task, self.tables = task, tables
         self.source = find_source(dataset, self.root, use_features, tables, task, self.feature_file)
         place = self.source.folder if isinstance(self.source, TableSource) else self.source
         self.dataset = str(place) if isinstance(place, Path) else place.name
+        self._reads_tables = isinstance(self.source, TableSource)  # a run may later put its own store in their place
+        self.inductive = True if inductive is None and self._is_split_by_date() else inductive
         self._standardize_given = standardize is not None
         standardize = isinstance(self.source, TableSource) if standardize is None else standardize
         self.sampler, self.keep_zeros = sampler or NeighborSampler(), keep_zeros
@@ -150,6 +152,7 @@ class DataSettings:
         self._stores: list[tuple[tuple[bool, bool], Schema | None, Store]] = []  # each after what was asked for
         self._graph: Graph | None = None
         self._opened_with: Encoding | None = None
+        self._parts: dict[str, Graph] = {}  # of that graph, by split
 
     @property
     def graph(self) -> Graph:
@@ -157,18 +160,24 @@ class DataSettings:
         trained = self._applicable_encoding()
         if self._graph is None or trained not in (self._graph.encoding, self._opened_with):
             self._graph, self._opened_with = self._open(trained), trained
+            self._parts = {}
         return self._graph
 
     @property
     def training_graph(self) -> Graph:
-        """What the training batches are drawn from."""
+        return self.graph_for("train")
+
+    def graph_for(self, split: str) -> Graph:
+        """The part of the graph that a split's nodes may see. It has its own numbers, and its own splits."""
         graph = self.graph
-        if not self.inductive:
+        if not self.inductive or split == "test":
             return graph
-        if self._training is None or self._training[0] is not graph:
-            store = training_store(graph.store)
-            self._training = graph, graph.on(store if self.stage_dir is None else staged(store, self.stage_dir))
-        return self._training[1]
+        if split not in self._parts:
+            store = training_store(graph.store) if split == "train" else validation_store(graph.store)
+            if store is not graph.store:
+                graph = graph.on(store if self.stage_dir is None else staged(store, self.stage_dir))
+            self._parts[split] = graph
+        return self._parts[split]
 
     @property
     def num_features(self) -> int:
@@ -201,19 +210,51 @@ class DataSettings:
     def memory_bytes(self) -> float:
         return default_host_bytes() if self.memory_gb is None else 1e9 * self.memory_gb
 
-    def store_of(self, source: Source) -> Path:
-        """The path of the store that these settings make of another source."""
+    def store_of(self, source: Source, schema: Schema | None = None) -> Store:
+        """The store that these settings make of another source."""
         options: dict[str, Any] = {"feature_dtype": self.feature_dtype, "memory": self.memory_bytes}
-        return open_store(source, self.store_dir, self.symmetrize, self.use_features, **options).path
+        return open_store(source, self.store_dir, self.symmetrize, self.use_features, schema, **options)
 
     def split(self, name: str) -> np.ndarray:
+        """Its nodes in ``graph_for(name)``. An empty split is refused."""
         store = self.graph.store
         if not len(store.splits[name]):
             raise InputError(
                 f"{store.title} has no labelled node in its {name} split. Label more nodes, mark some as {name}, "
                 "or, with a hashed split, change data.tables.valid_share, test_share or split_seed."
             )
-        return store.splits[name]
+        return self.graph_for(name).store.splits[name]
+
+    def training_labels(self) -> np.ndarray:
+        """Those that nothing can be learnt from are refused."""
+        train = self.split("train")
+        graph = self.training_graph
+        if graph.store.unknown_classes:
+            raise InputError(
+                f"The model has no output for {listing(graph.store.unknown_classes)}, which {graph.store.title} holds. "
+                "Train a new model on it."
+            )
+        labels = graph.store.labels[train]
+        graph.task.check_learnable(labels, graph.store.title)
+        return labels
+
+    def check_table_keys(self, inherited: Tables = DEFAULT_TABLES) -> None:
+        """Refuse a ``data.tables`` key that would be ignored, unless it is ``inherited`` from a checkpoint."""
+        changes = self.tables.changes(inherited)
+        if self._reads_tables or not changes:
+            return
+        obeyed: dict[str, Any] = {}
+        if isinstance(self.source, Path):
+            store = Store(self.source)
+            if store.table_keys is None and store.schema is not None:  # an earlier release did not record them
+                return
+            obeyed = store.table_keys or {}
+        for key, value in changes.items():
+            if obeyed.get(key) != self.tables.changes().get(key):
+                raise InputError(
+                    f"data.tables.{key} is {value!r}, which cannot change {self.dataset}, as that is no folder of "
+                    "tables. Leave the key out, or name the tables in data.dataset."
+                )
 
     def choices(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in CHOICES}
@@ -224,11 +265,18 @@ class DataSettings:
         values.update(tables=asdict(self.tables), sampler=describe(self.sampler, self.sampler.init_args()))
         return plain(portable({"data": values})["data"])
 
+    def _is_split_by_date(self) -> bool:
+        if isinstance(self.source, Path):
+            return (self.source / "later.npy").exists()
+        return self._reads_tables and self.tables.splits_by_date
+
     def _applicable_encoding(self) -> Encoding | None:
         return self.trained_encoding
 
     def _open(self, trained: Encoding | None) -> Graph:
         """A choice that was left at its default follows the training."""
+        if trained is None:
+            self.check_table_keys()
         made = {name: value for name, value in self.choices().items() if value != getattr(Encoding, name)}
         if trained is not None and trained.fitted:
             made.pop("standardize", None)
@@ -254,6 +302,8 @@ class DataSettings:
             raise InputError(f"data.task is {self.task}, and the task of {store.title} is {store.task}; leave it out.")
         if isinstance(self.source, Path) and store.num_features and not encoding.use_features:
             raise InputError(f"{store.path} is a store with features; leave data.use_features true.")
+        if not encoding.symmetrize and not encoding.fitted and store.direction is not None:
+            raise InputError(f"{store.path} is a store whose edges run both ways; leave data.symmetrize true.")
         store = store if self.stage_dir is None else staged(store, self.stage_dir)
         if store.num_bytes <= ALWAYS_VERIFIED:
             store.verify()

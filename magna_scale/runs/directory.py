@@ -21,6 +21,7 @@ class RunDirectory:
         self.path = path
         self.config, self.metrics, self.status = path / "config.yaml", path / "metrics.csv", path / "run.json"
         self.best, self.last = path / "checkpoints" / "best.ckpt", path / "checkpoints" / "last.ckpt"
+        self.own_files = [self.best, self.last, self.config, self.metrics, self.status, path / "chosen.json"]
 
     @classmethod
     def new(cls, dataset: str, config: dict[str, Any]) -> "RunDirectory":
@@ -74,6 +75,6 @@ class RunDirectory:
 
     def remove_leftovers(self) -> None:
         """Delete what a killed job was writing. Call it only while holding the run's lock."""
-        for path in (self.best, self.last, self.config, self.metrics, self.status):
+        for path in self.own_files:
             for leftover in path.parent.glob(f".{path.name}.*.tmp"):
                 leftover.unlink()

@@ -47,10 +47,15 @@ def choose(data: DataSettings, epochs: int | None, is_set: Callable[[str], bool]
 class _Rules:
     def __init__(self, data: DataSettings, epochs: int | None, sets: Callable[..., bool]) -> None:
         self.data, self.epochs, self.sets = data, epochs, sets
-        self.graph, self.store, self.train = data.graph, data.graph.store, data.split("train")
-        sample = self.store.features[:: math.ceil(self.store.num_nodes / SAMPLE_ROWS)]
-        self.filled = np.count_nonzero(sample) / len(sample)  # features a node that are not 0
-        self.filled += len(self.store.sparse.col) / self.store.num_nodes if self.store.sparse else 0
+        self.train = data.split("train")
+        self.graph = data.training_graph
+        self.store = self.graph.store
+        visible = self.store.visible_nodes().nonzero()[0]
+        sample = visible[:: math.ceil(len(visible) / SAMPLE_ROWS)]
+        entries = np.count_nonzero(self.store.features[sample])
+        if self.store.sparse is not None:
+            entries += self.store.sparse.rows(sample).nnz
+        self.filled = entries / len(sample)  # features a node that are not 0
         self.wide = self.graph.num_features >= WIDE
 
     def scaling(self) -> Iterator[Choice]:
@@ -103,8 +108,8 @@ class _Rules:
             yield Choice(f"{epochs * steps:,} steps", keys)
 
     def monitor(self) -> Iterator[Choice]:
-        labels, task = self.store.labels, self.graph.task
-        monitor = task.suited_monitor(labels[self.train], labels[self.store.splits["valid"]])
+        whole, task = self.data.graph.store, self.graph.task
+        monitor = task.suited_monitor(self.data.training_labels(), whole.labels[whole.splits["valid"]])
         if monitor != next(iter(task.metrics)) and not self.sets("trainer.limit_val_batches"):
             yield Choice("the balance of the labels", {"model.monitor": monitor})
 

@@ -14,7 +14,7 @@ import numpy as np
 from magna_scale.data.graph import Graph
 from magna_scale.data.sql import identifier, literal
 from magna_scale.files import atomic, write_text, writing
-from magna_scale.runs.results import FORMAT_VERSION, REMEDY
+from magna_scale.runs.results import FORMAT_VERSION, REMEDY, origin_file
 
 # A spreadsheet would run these as formulas. It reads a negative number as a number.
 FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)[=+\-@\t\r]")
@@ -32,7 +32,6 @@ class PredictionsWriter:
     def add(
         self,
         ids: np.ndarray,
-        predictions: np.ndarray,
         estimates: np.ndarray,
         embeddings: np.ndarray | None,
         node_types: np.ndarray | None = None,
@@ -43,12 +42,7 @@ class PredictionsWriter:
             self._table["node_type"] = self._cells(node_types)
             self._columns.append("node_type")
         if task.has_probabilities:
-            lists = task.name == "multilabel"
-            texts = [json.dumps(names, ensure_ascii=False) for names in predictions] if lists else None
-            self._table["prediction"] = self._cells(predictions if texts is None else np.array(texts, object))
-            kind = "VARCHAR" if isinstance(task.classes[0], str) else "BIGINT"
-            parsed = f"json_extract_string(prediction, '$[*]')::{kind}[] AS prediction"
-            self._columns.append(parsed if lists and not self.as_csv else "prediction")
+            self._add_predictions(task.predictions(estimates))
         named = self.as_csv or self.graph.store.schema is not None or not task.has_probabilities
         self._add_rows("probabilities", estimates, task.columns() if named else (), task.has_probabilities)
         if embeddings is not None:
@@ -76,7 +70,7 @@ class PredictionsWriter:
                 {"path": str(temporary.absolute()), **({} if self.as_csv else {"origin": record})},
             )
         if self.as_csv:
-            write_text(self.path.with_name(f"{self.path.name}.json"), record + "\n")
+            write_text(origin_file(self.path), record + "\n")
 
     @contextmanager
     def _connected(self) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -90,6 +84,16 @@ class PredictionsWriter:
                 yield connection
             except duckdb.IOException as error:
                 raise OSError(str(error)) from error
+
+    def _add_predictions(self, predictions: np.ndarray) -> None:
+        """A node without estimates gets none. DuckDB takes their NaN for NULL."""
+        task, value = self.graph.task, "prediction"
+        if task.name == "multilabel":
+            predictions = np.array([json.dumps(names, ensure_ascii=False) for names in predictions], object)
+            kind = "VARCHAR" if isinstance(task.classes[0], str) else "BIGINT"
+            value = value if self.as_csv else f"json_extract_string(prediction, '$[*]')::{kind}[]"
+        self._table["prediction"] = self._cells(predictions)
+        self._columns.append(f"CASE WHEN probabilities_0 IS NOT NULL THEN {value} END AS prediction")
 
     def _add_rows(self, key: str, rows: np.ndarray, titles: Sequence[str], listed: bool) -> None:
         """As a column for each of ``titles``, and in Parquet, if ``listed``, as one column of lists."""

@@ -1,45 +1,48 @@
-"""Where a result came from, and what casts doubt on it."""
+"""Whether a checkpoint may be scored on a graph, and what its user should know of both."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
+from magna_scale.data.datasets import find_store
 from magna_scale.data.graph import Graph
-from magna_scale.data.readers.tables.files import table_files
-from magna_scale.data.store import MANIFEST
+from magna_scale.data.readers.tables.options import HASH_KEYS, Tables
+from magna_scale.data.seen import SeenNodes, check_unseen, seen_nodes
+from magna_scale.data.store import Store
 from magna_scale.errors import InputError
-from magna_scale.runs.checkpoint import KEY
+from magna_scale.runs.checkpoint import KEY, read_encoding
 from magna_scale.runs.data_settings import DataSettings
 from magna_scale.runs.directory import RunDirectory
 
-SPLIT_KEYS = "split_column", "split_seed", "valid_share", "test_share", "split_by_date"
+SPLIT_KEYS = "split_column", *HASH_KEYS, "split_by_date", "split_dates"
+
+
+def check_split_is_new(checkpoint: dict[str, Any], data: DataSettings, split: str) -> None:
+    """Refuse to score nodes whose labels the checkpoint has seen."""
+    saved = checkpoint[KEY]
+    for seen in saved["seen"] if "seen" in saved else _seen_before_format_4(checkpoint, data):
+        check_unseen(seen, data.graph, split)
+
+
+def _seen_before_format_4(checkpoint: dict[str, Any], data: DataSettings) -> list[SeenNodes]:
+    """Such a checkpoint does not list its nodes. Its store does, and failing that its keys tell of some splits."""
+    saved, fingerprint = checkpoint[KEY], data.graph.store.fingerprint
+    if saved.get("fingerprint", fingerprint) == fingerprint:
+        return []
+    path = find_store(data.store_dir, saved["fingerprint"], read_encoding(checkpoint).schema)
+    if path is not None:
+        return [seen_nodes(Store(path))]
+    trained = Tables(**saved["config"].get("data", {}).get("tables", {}))
+    for key in SPLIT_KEYS:
+        if key in data.tables.changes(trained):
+            raise InputError(
+                f"data.tables.{key} was {getattr(trained, key)} in training, so nodes that the checkpoint was trained "
+                "on may be scored. Restore it, or train again with this split."
+            )
+    return []
 
 
 def data_warnings(graph: Graph) -> Iterator[str]:
-    store = graph.store
-    if graph.label_input and not len(store.splits["train"]):
-        yield f"the checkpoint takes training labels as input, and {store.title} has none"
-    yield from (note.removeprefix("Warning: ") for note in store.notes if note.startswith("Warning: "))
-
-
-def copied_dataset(dataset: str, run: Path) -> Path | None:
-    """A checkpoint names its data by an absolute path, which still leads to the old place once a project is copied."""
-    named, here = Path(dataset), run.resolve()
-    for above in [here, *here.parents] if named.is_absolute() else []:
-        if named.is_relative_to(above):
-            break
-        for depth in range(1, len(named.parts)):
-            twin = above.joinpath(*named.parts[-depth:])
-            with suppress(InputError, OSError):
-                if twin.resolve() != named and ((twin / MANIFEST).is_file() or table_files(twin, "nodes")):
-                    return twin
-    return None
-
-
-def copy_warnings(dataset: str, run: Path) -> Iterator[str]:
-    if twin := copied_dataset(dataset, run):
-        yield f"the checkpoint reads {dataset}, where it was trained; to read {twin}, name that as the dataset"
+    return (note.removeprefix("Warning: ") for note in graph.store.notes if note.startswith("Warning: "))
 
 
 def checkpoint_warnings(
@@ -48,12 +51,6 @@ def checkpoint_warnings(
     saved, store = checkpoint[KEY], data.graph.store
     if saved.get("fingerprint", store.fingerprint) != store.fingerprint and (scoring or store.schema is None):
         yield f"the checkpoint was trained on other data than this copy of {store.title}"
-    tables = saved["config"].get("data", {}).get("tables", {})
-    for key in SPLIT_KEYS if scoring and store.schema else ():
-        if tables.get(key, now := getattr(data.tables, key)) != now:
-            yield f"data.tables.{key} was {tables[key]} in training, so nodes that were trained on may be scored"
-    if saved["config"].get("data", {}).get("dataset") == data.dataset:
-        yield from copy_warnings(data.dataset, run.path)
     yield from data_warnings(data.graph)
     if run.read_status().get("finished") is False:
         yield f"the run in {run.path} has not finished"

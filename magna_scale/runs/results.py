@@ -19,3 +19,8 @@ def check_destination(path: Path) -> None:
 
 def write_scores(path: Path, scores: dict[str, float], origin: dict[str, Any]) -> None:
     write_text(path, json.dumps({**scores, **origin, "format_version": FORMAT_VERSION}, indent=2) + "\n")
+
+
+def origin_file(table: Path) -> Path:
+    """Where a CSV file's origin is recorded."""
+    return table.with_name(f"{table.name}.json")

@@ -2,19 +2,28 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from magna_scale.data.datasets import find_store
+from magna_scale.data.encoding import CHOICES
 from magna_scale.data.readers.tables.source import TableSource
 from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.schema import Schema
 from magna_scale.data.store import Store
 from magna_scale.errors import InputError, listing
-from magna_scale.runs.checkpoint import KEY, DamagedCheckpoint, TrainingPosition, read_checkpoint, read_encoding
+from magna_scale.runs.checkpoint import (
+    KEY,
+    DamagedCheckpoint,
+    TrainingPosition,
+    check_undamaged,
+    read_checkpoint,
+    read_encoding,
+)
 from magna_scale.runs.data_settings import DataSettings
 from magna_scale.runs.directory import RunDirectory
-from magna_scale.runs.provenance import copied_dataset
+from magna_scale.runs.relocation import possible_copy
 from magna_scale.runs.settings import Settings, differences
 
 log = logging.getLogger(__name__)
@@ -45,13 +54,40 @@ def keep_own_store(run: RunDirectory, given: Path | None, data: DataSettings) ->
     if (checkpoint := _latest(run, given)[1]) is None or not checkpoint["global_step"]:
         return
     saved = checkpoint[KEY]
-    dataset = saved["config"]["data"]["dataset"]
-    if data.dataset != dataset and Path(data.dataset) != copied_dataset(dataset, run.path):
-        return
-    path = find_store(data.store_dir, data.source.name, saved["fingerprint"], read_encoding(checkpoint).schema)
+    trained = saved["config"]["data"]
+    copy = possible_copy(trained, saved.get("run_dir"), run.path.resolve())
+    same_folder = Path(data.dataset) in (Path(trained["dataset"]).absolute(), copy)
+    schema = read_encoding(checkpoint).schema
+    path = find_store(data.store_dir, saved["fingerprint"], schema) if same_folder else None
     if path and (not status["finished"] or data.source.was_read_earlier_into(Store(path))):
         log.info("The run keeps its store, %s, whatever the tables now hold.", path)
         data.source = path
+    elif schema is not None and "offsets" not in schema:
+        data.source = _read_as_before(data, data.source, schema, saved["fingerprint"]) or data.source
+
+
+def _read_as_before(data: DataSettings, source: TableSource, schema: Schema, fingerprint: str) -> Path | None:
+    """The store of unchanged tables under a schema from before format 4, which was fitted on held-out nodes too."""
+    with suppress(InputError):
+        store = data.store_of(source, schema)
+        fresh = data.store_of(source).schema
+        if store.fingerprint == fingerprint and fresh and _columns(fresh) == _columns(schema):
+            return store.path
+    return None
+
+
+def _columns(schema: Schema) -> set[str]:
+    return {feature["name"] for feature in schema["features"] + schema.get("sparse", [])}
+
+
+def keep_own_encoding(run: RunDirectory, given: Path | None, data: DataSettings) -> None:
+    """A run on the same data goes on with the encoding that it began with, which a later release may fit otherwise."""
+    checkpoint = _latest(run, given)[1]
+    if checkpoint is None or not checkpoint["global_step"]:
+        return
+    trained, fresh = read_encoding(checkpoint), data.graph.encoding
+    if all(getattr(trained, name) == getattr(fresh, name) for name in ("fingerprint", "schema", *CHOICES)):
+        data.trained_encoding = trained
 
 
 def starting_point(
@@ -63,6 +99,7 @@ def starting_point(
         run.check_nothing_to_lose()
     elif latest["global_step"] > 0:
         start = own
+        _check_best(run)
         if not saves:
             raise InputError(
                 f"{run.path} holds a run, which trainer.fast_dev_run or trainer.enable_checkpointing false "
@@ -77,6 +114,18 @@ def starting_point(
         raise InputError(f"{start} is already at or past trainer.max_epochs {limit}; raise that to train on.")
     log.info("Continuing from %s: epoch %d, batch %d.", start, place.epoch, place.position)
     return start, checkpoint["global_step"]
+
+
+def _check_best(run: RunDirectory) -> None:
+    """A run must not end well while the checkpoint that it recommends cannot be loaded."""
+    try:
+        if run.best.exists():
+            check_undamaged(run.best)
+    except DamagedCheckpoint as error:
+        raise InputError(
+            f"{run.best} is truncated or damaged. Restore it; or delete it, and the same command chooses the best "
+            "checkpoint from where the run now is."
+        ) from error
 
 
 def _latest(run: RunDirectory, given: Path | None) -> tuple[Path, dict[str, Any] | None]:

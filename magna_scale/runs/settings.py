@@ -145,6 +145,8 @@ def with_old_values(config: Settings) -> Settings:
             section.setdefault("init_args", {}).setdefault(name, setting.old)
         elif ".".join(path) not in SETTINGS:
             section.setdefault(name, copy.copy(setting.old))
+    if "data" in config:  # a null that stands for true is stored as that
+        config["data"]["inductive"] = bool(config["data"]["inductive"])
     return config
 
 

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from magna_scale.errors import InputError
-from magna_scale.tasks.task import Metric, Tally, Task
+from magna_scale.tasks.task import IMPOSSIBLE, Metric, Tally, Task
 
 ClassWeights = dict[str | int, float] | str | None
 
@@ -25,7 +25,8 @@ def accuracy(tally: Tally) -> float:
 
 def macro_f1(tally: Tally) -> float:
     """Over the classes that occur or are predicted."""
-    predicted, targets, width = tally["predicted"], tally["targets"], int(tally["width"][0])
+    predicted, targets = tally["predicted"], tally["targets"]
+    width = max(int(tally["width"][0]), int(targets.numpy().max(initial=0)) + 1)
     right, mentions = (
         nodes.bincount(minlength=width) for nodes in (targets[predicted == targets], torch.cat([predicted, targets]))
     )
@@ -34,7 +35,7 @@ def macro_f1(tally: Tally) -> float:
 
 def roc_auc(tally: Tally) -> float | None:
     """Only where both of two classes occur. It ranks by margin, since a sigmoid makes ties of confident scores."""
-    if tally["width"][0] != 2 or len(tally["targets"].unique()) != 2:
+    if tally["width"][0] != 2 or tally["targets"].unique().tolist() != [0, 1]:
         return None
     margins, order = tally["margins"].sort(descending=True)
     ends = margins.unique_consecutive(return_counts=True)[1].cumsum(0)
@@ -73,7 +74,8 @@ class Multiclass(Task):
 
     def as_inputs(self, targets: np.ndarray) -> np.ndarray:
         rows = np.zeros((len(targets), self.width), np.float32)
-        rows[np.arange(len(targets)), targets] = 1
+        (known,) = (targets < self.width).nonzero()
+        rows[known, targets[known]] = 1
         return rows
 
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
@@ -96,6 +98,13 @@ class Multiclass(Task):
         sharpened = (probabilities.detach().mean(0).log() / temperature).softmax(1)
         return (probabilities - sharpened).square().sum() / len(passes)
 
+    def check_learnable(self, train: np.ndarray, dataset: str) -> None:
+        if train.min() == train.max():
+            raise InputError(
+                f"The train split of {dataset} holds only one class, {self.classes[train[0]]!r}, so nothing can be "
+                "learnt. Put nodes of each class in it."
+            )
+
     def check_monitor(self, monitor: str, targets: np.ndarray, dataset: str) -> None:
         if monitor == "roc_auc" and not (occurring := len(np.unique(targets))) == self.width == 2:
             raise InputError(
@@ -110,8 +119,11 @@ class Multiclass(Task):
         return "roc_auc" if len(np.unique(valid)) == self.width == 2 else "macro_f1"
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tally:
+        classes = targets.to(outputs.device)
+        foreign = classes >= outputs.size(1)
+        loss = self.loss(outputs, classes.masked_fill(foreign, self.unknown), 0, None) - IMPOSSIBLE * foreign.sum()
         return {
-            "loss": F.cross_entropy(outputs, targets.to(outputs.device), reduction="sum").float()[None],
+            "loss": loss.float()[None],
             "targets": targets,
             "predicted": outputs.argmax(1),
             "margins": outputs[:, -1] - outputs[:, 0],
@@ -128,7 +140,9 @@ class Multiclass(Task):
         return rows.clamp_(min=torch.finfo(rows.dtype).tiny).log_()
 
     def truth(self, targets: np.ndarray) -> np.ndarray:
-        return self.as_inputs(targets)
+        rows = self.as_inputs(targets)
+        rows[targets >= self.width] = np.nan
+        return rows
 
     def predictions(self, estimates: np.ndarray) -> np.ndarray:
         names = np.array(self.classes, object if isinstance(self.classes[0], str) else np.int64)
@@ -136,7 +150,7 @@ class Multiclass(Task):
 
     def describe(self, row: np.ndarray) -> str:
         if row.ndim == 0:
-            return str(self.classes[int(row)])
+            return str(self.classes[int(row)]) if row < self.width else "a class that the checkpoint lacks"
         return f"class {self.classes[int(row.argmax())]}, with probability {row.max():.1%}"
 
     def columns(self) -> list[str]:

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from magna_scale.errors import InputError
-from magna_scale.tasks.task import ColumnTask, Metric, Tally
+from magna_scale.tasks.task import IMPOSSIBLE, ColumnTask, Metric, Tally, varies
 
 SUREST = 1e-7  # how near to 0 or 1 a float32 probability is told from it
 
@@ -58,7 +58,7 @@ class Multilabel(ColumnTask):
 
     def as_inputs(self, targets: np.ndarray) -> np.ndarray:
         """−1 for a label that a node lacks, since 0 is one that is hidden or unknown."""
-        return np.nan_to_num(2 * targets - 1)
+        return np.nan_to_num(2 * targets[:, : self.width] - 1)
 
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
         wanted = (targets.nan_to_num() * (1 - smoothing) + smoothing / 2).to(outputs.dtype)
@@ -80,7 +80,7 @@ class Multilabel(ColumnTask):
         return (probabilities - sharpened).square().sum() / len(passes) / self.width
 
     def check_monitor(self, monitor: str, targets: np.ndarray, dataset: str) -> None:
-        if monitor != "micro_f1" and not _is_mixed(targets):
+        if monitor != "micro_f1" and not varies(targets):
             raise InputError(
                 f"{self.metrics[monitor].title} needs a label that some validation nodes have and others lack, and "
                 f"{dataset} has none. Label more nodes, or set model.monitor to micro_f1."
@@ -88,13 +88,14 @@ class Multilabel(ColumnTask):
 
     def suited_monitor(self, train: np.ndarray, valid: np.ndarray) -> str:
         """Where most labels are rare, ROC-AUC hardly tells whether the top of each ranking is right."""
-        if not _is_mixed(valid):
+        if not varies(valid):
             return "micro_f1"
         return "average_precision" if 4 * (train == 1).sum() < (train == 0).sum() else "roc_auc"
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tally:
         """Five bytes for each node and label."""
-        loss = self.loss(outputs, targets.to(outputs.device), 0, None).float()[None]
+        outputs = F.pad(outputs[:, : self.width], (0, targets.size(1) - self.width), value=IMPOSSIBLE)
+        loss = Multilabel(range(targets.size(1))).loss(outputs, targets.to(outputs.device), 0, None).float()[None]
         return {"loss": loss, "targets": targets.nan_to_num(-1).to(torch.int8), "outputs": outputs.float()}
 
     def official_inputs(self, tally: Tally) -> tuple[Tensor, Tensor]:
@@ -114,11 +115,7 @@ class Multilabel(ColumnTask):
         return chosen
 
     def describe(self, row: np.ndarray) -> str:
-        return ", ".join(map(str, self.predictions(row[None])[0])) or "no label"
+        return ", ".join(map(str, self.predictions(row[None, : self.width])[0])) or "no label"
 
     def columns(self) -> Sequence[str]:
         return self.titles("probability")
-
-
-def _is_mixed(targets: np.ndarray) -> bool:
-    return bool(((targets == 0).any(axis=0) & (targets == 1).any(axis=0)).any())

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from magna_scale.errors import InputError
-from magna_scale.tasks.task import ColumnTask, Metric, Tally
+from magna_scale.tasks.task import ColumnTask, Metric, Tally, varies
 
 
 def column_scores(tally: Tally) -> dict[str, Tensor]:
@@ -65,13 +65,13 @@ class Regression(ColumnTask):
         return (outputs - outputs.detach().mean(0)).square().sum() / len(passes) / self.width
 
     def check_monitor(self, monitor: str, targets: np.ndarray, dataset: str) -> None:
-        if monitor == "r2" and not _varies(targets):
+        if monitor == "r2" and not varies(targets):
             raise InputError(
                 f"R² needs validation targets that differ, and those of {dataset} do not. Set model.monitor to rmse."
             )
 
     def suited_monitor(self, train: np.ndarray, valid: np.ndarray) -> str:
-        return "r2" if _varies(valid) else "rmse"
+        return "r2" if varies(valid) else "rmse"
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tally:
         loss = self.loss(outputs, targets.to(outputs.device), 0, None).float()[None]
@@ -103,10 +103,6 @@ def target_scaling(train: np.ndarray) -> tuple[tuple[float, ...], ...]:
     known = np.ma.masked_invalid(train.astype(np.float64))
     mean, std = (np.ma.filled(each, 0) for each in (known.mean(axis=0), known.std(axis=0)))
     return tuple(np.nan_to_num(mean).tolist()), tuple(np.where(std > 0, std, 1).tolist())
-
-
-def _varies(targets: np.ndarray) -> bool:
-    return bool((np.fmax.reduce(targets, initial=np.nan) > np.fmin.reduce(targets, initial=np.nan)).any())
 
 
 def _refuse(key: str) -> NoReturn:

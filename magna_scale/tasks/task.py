@@ -1,5 +1,6 @@
 """What every kind of target offers. Nothing outside this package knows what a target or an output means."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +14,8 @@ from magna_scale.errors import InputError, listing
 
 Tally = dict[str, Tensor]  # what the metrics need of some scored nodes
 Scores = dict[str, float]
+
+IMPOSSIBLE = math.log(np.finfo(np.float32).tiny)  # the log-probability of a class that the network has no output for
 
 
 class Metric(NamedTuple):
@@ -37,7 +40,10 @@ class Metric(NamedTuple):
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """Outputs are a network's rows [n, width]. Targets have a row for each node, as arrays or, encoded, as tensors."""
+    """Outputs are a network's rows [n, width]. Targets have a row for each node, as arrays or, encoded, as tensors.
+
+    A graph that is only scored may have further classes or labels, numbered after ``classes``. They count as mistakes.
+    """
 
     classes: Sequence[str] | Sequence[int]  # the name of each output
 
@@ -80,6 +86,10 @@ class Task(ABC):
     @abstractmethod
     def disagreement(self, passes: list[Tensor], temperature: float) -> Tensor:
         """The consistency loss of several passes' outputs, summed over the nodes."""
+
+    @abstractmethod
+    def check_learnable(self, train: np.ndarray, dataset: str) -> None:
+        """Refuse training targets that are all the same."""
 
     @abstractmethod
     def check_monitor(self, monitor: str, targets: np.ndarray, dataset: str) -> None:
@@ -161,4 +171,16 @@ class ColumnTask(Task):
         return ~targets.isnan().all(1)
 
     def truth(self, targets: np.ndarray) -> np.ndarray:
-        return self.encode(targets)
+        return self.encode(targets[:, : self.width])
+
+    def check_learnable(self, train: np.ndarray, dataset: str) -> None:
+        if not varies(train):
+            raise InputError(
+                f"No target of {dataset} differs among its training nodes, so nothing can be learnt. "
+                "Put nodes with other targets in the train split."
+            )
+
+
+def varies(targets: np.ndarray) -> bool:
+    """Whether some column holds two different values."""
+    return bool((np.fmax.reduce(targets, initial=np.nan) > np.fmin.reduce(targets, initial=np.nan)).any())

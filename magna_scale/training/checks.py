@@ -15,7 +15,7 @@ from magna_scale.training.datamodule import GraphDataModule
 
 def check_validation(network: nn.Module, data: GraphDataModule, monitor: str, world_size: int) -> None:
     """Refuse a score or a memory budget that validation cannot meet now, and not after hours of training."""
-    graph, nodes = data.graph, data.split("valid")
+    nodes, graph = data.split("valid"), data.graph_for("valid")
     graph.task.check_monitor(monitor, graph.store.labels[nodes], graph.store.title)
     if is_plain_magna(network) and data.evaluates_exactly():
         choose_route(network, graph, len(nodes), data.chunk_size, data.budget(), world_size)
@@ -32,9 +32,7 @@ def check_loaders(loaders: Any, trained: Encoding | None) -> None:
         if unscaled or own.feature_power > trained.feature_power:
             raise InputError(f"This loader leaves the features unscaled, and training scaled them. {remedy}")
         if (own.scaling, own.feature_power, own.schema) != (trained.scaling, trained.feature_power, trained.schema):
-            warnings.warn(
-                f"This loader scales or numbers the graph otherwise than training did. {remedy}", stacklevel=1
-            )
+            raise InputError(f"This loader scales or numbers the graph otherwise than training did. {remedy}")
 
 
 def check_batch(batch: Any) -> None:

@@ -36,7 +36,7 @@ class GraphDataModule(DataSettings, LightningDataModule):
 
     @classmethod
     def from_data(cls, data: "Data", *, edge_features: bool = False, sparse: bool = False, **options: Any) -> Self:
-        """Serve a PyG ``Data`` with ``edge_index`` and any of ``x``, ``y``, ``edge_type`` and the masks.
+        """Serve a PyG ``Data`` with ``edge_index`` and any of ``x``, ``y``, ``edge_type`` and a split.
 
         ``edge_features`` adds its ``edge_attr`` and ``edge_weight``, and ``sparse`` lets a sparse ``x`` stay so.
         A ``HeteroData`` becomes one graph with typed edges. A negative class or label, or NaN, is no target.
@@ -45,13 +45,17 @@ class GraphDataModule(DataSettings, LightningDataModule):
         """
         from magna_scale.data.readers.pyg import DataSource
 
-        source = DataSource(data, options.get("task"), edge_features, sparse)
-        return cls(str(cls(**options).store_of(source)), **options)
+        settings = cls(**options)
+        source = DataSource(data, settings.task, edge_features, sparse, settings.tables)
+        return cls(str(settings.store_of(source).path), **options)
 
     def prepare_data(self) -> None:
         """Download, convert and partition, as far as that is not done yet."""
         if self.trainer is None or self.trainer.state.fn == "fit":
             self.sampler.prepare(self.training_graph.store)
+            validation = self.graph_for("valid")
+            if self.evaluation == "sampled" or self.sampled_validation:
+                self.sampler.prepare(validation.store)
         elif not isinstance(self.source, TableSource):  # tables wait for the encoding of a checkpoint that may follow
             store = self.graph.store
             if self.evaluation == "sampled":
@@ -67,12 +71,12 @@ class GraphDataModule(DataSettings, LightningDataModule):
     def teardown(self, stage: str) -> None:
         if self._graph is not None:
             self._graph.release()
-            self._training = None
+            self._parts = {}
             if self._opened_with is not None and self._opened_with.schema:  # its ids and classes stay as they were read
                 self.trained_encoding = self._opened_with
 
     def train_dataloader(self) -> BatchLoader:
-        self.split("train")  # which refuses an empty one
+        self.training_labels()  # which refuses useless ones
         graph, share = self.training_graph, self.hidden_share if self.graph.label_input else None
         train, options = graph.store.splits["train"], self._loader_options(graph)
         if self.trainer is not None:
@@ -82,17 +86,17 @@ class GraphDataModule(DataSettings, LightningDataModule):
             self._gpu is not None
             and 8 * (EDGE_BYTES + 8 * bool(self.edge_dim)) * len(self.graph.store.col) < self._free_gpu_bytes()
         ):
-            self.graph.keep_edges()  # from one validation to the next
+            self.graph_for("valid").keep_edges()  # from one validation to the next
         return BatchLoader(graph, self.sampler, train, seed=self.seed, hidden_share=share, **options)
 
     def val_dataloader(self) -> ExactBatch | BatchLoader:
-        return self._evaluating(self.split("valid"))
+        return self._evaluating(self.split("valid"), self.graph_for("valid"))
 
     def test_dataloader(self) -> ExactBatch | BatchLoader:
-        return self._evaluating(self.split("test"))
+        return self._evaluating(self.split("test"), self.graph)
 
     def predict_dataloader(self) -> ExactBatch | BatchLoader:
-        return self._evaluating(np.arange(self.graph.store.num_nodes))
+        return self._evaluating(np.arange(self.graph.store.num_nodes), self.graph)
 
     def to_data(self) -> "Data":
         """The whole graph, with ``x``, ``y``, ``edge_index`` and any ``edge_type`` and ``edge_attr``.
@@ -138,10 +142,10 @@ class GraphDataModule(DataSettings, LightningDataModule):
         afresh = trainer.state.fn == "fit" and trainer.ckpt_path is None and encoding.schema is None
         return self.trained_encoding if afresh else encoding
 
-    def _evaluating(self, nodes: np.ndarray) -> ExactBatch | BatchLoader:
+    def _evaluating(self, nodes: np.ndarray, graph: Graph) -> ExactBatch | BatchLoader:
         if self.evaluates_exactly():
-            return ExactBatch(Request(self.graph, nodes, self.chunk_size, self.budget()))
-        return FixedLoader(self.graph, self.sampler, nodes, seed=0, **self._loader_options(self.graph))
+            return ExactBatch(Request(graph, nodes, self.chunk_size, self.budget()))
+        return FixedLoader(graph, self.sampler, nodes, seed=0, **self._loader_options(graph))
 
     def _loader_options(self, graph: Graph) -> dict[str, Any]:
         options: dict[str, Any] = {"num_workers": 1}

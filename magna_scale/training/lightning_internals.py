@@ -2,6 +2,7 @@
 
 import multiprocessing
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
@@ -24,6 +25,12 @@ def load_only_named_checkpoints(trainer: Trainer) -> None:
 def timeout_of(trainer: Trainer) -> timedelta | None:
     """How long the strategy's ranks wait for each other."""
     return getattr(trainer.strategy, "_timeout", None)
+
+
+def trainer_checkpoint(module: LightningModule) -> Path | None:
+    """The checkpoint that the module's Trainer is loading, if it has a Trainer."""
+    path = None if module._trainer is None else module._trainer.ckpt_path
+    return None if path is None else Path(path)
 
 
 def is_handing_back(module: LightningModule) -> bool:

@@ -13,6 +13,7 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
 from magna_scale.data.encoding import CHOICES, Encoding
+from magna_scale.data.seen import SeenNodes, check_unseen, seen_nodes
 from magna_scale.errors import InputError, check_choice, check_count, check_fraction
 from magna_scale.inference.evaluation import Outputs, Request, at_least_float32, evaluate
 from magna_scale.inference.exact import is_plain_magna
@@ -28,7 +29,7 @@ from magna_scale.tasks.task import Scores, Tally, Task
 from magna_scale.training.checks import check_batch, check_loaders, check_logits, check_same_graph, check_validation
 from magna_scale.training.datamodule import GraphDataModule
 from magna_scale.training.epoch_loss import EpochLoss, all_reduce_sum
-from magna_scale.training.lightning_internals import is_handing_back
+from magna_scale.training.lightning_internals import is_handing_back, trainer_checkpoint
 from magna_scale.training.loaders import ExactBatch
 from magna_scale.training.released_pickles import upgraded
 from magna_scale.training.scheduler_steps import scheduler_config, step_after_validation
@@ -87,6 +88,8 @@ class NodeModel(LightningModule):
         self.make_optimizer = optimizer or partial(torch.optim.AdamW, lr=DEFAULT_LR)
         self.make_scheduler = lr_scheduler
         self._encoding: Encoding | None = None  # of the training graph, which a GraphDataModule then follows
+        self._seen: list[SeenNodes] = []  # of each graph that these weights were trained on
+        self._random_states: list[Tensor] = []  # the caller's, on the CPU and the GPUs, while the steps seed torch
         self.scores: Scores = {}  # of the latest validation or test
         self._tallies: list[Tally] = []
         self._weights: Tensor | None = None
@@ -126,6 +129,7 @@ class NodeModel(LightningModule):
         self._step_loss = self._weights = None
         if self.trainer.ckpt_path is None:  # it may be that of another Trainer's epoch
             self._epoch_loss = EpochLoss()
+            self._seen = []
         if (data := self._data()) is None:
             if self.class_weights is not None:
                 raise InputError("class_weights takes the classes from a GraphDataModule; train with one.")
@@ -135,8 +139,10 @@ class NodeModel(LightningModule):
         if self.trainer.ckpt_path is not None and self.trainer.is_global_zero:
             check_same_graph(graph, self._encoding)
         self._encoding, self.monitor = graph.encoding, graph.task.own_monitor(self.monitor)
+        if all(seen["fingerprint"] != graph.store.fingerprint for seen in self._seen):
+            self._seen.append(seen_nodes(graph.store))
         if self.class_weights is not None:
-            weights = graph.task.loss_weights(self.class_weights, graph.store.labels[data.split("train")])
+            weights = graph.task.loss_weights(self.class_weights, data.training_labels())
             self._weights = weights.to(self.device, torch.float64 if self.dtype == torch.float64 else torch.float32)
         if self.trainer.limit_val_batches:
             check_validation(uncompiled(self.network), data, self.monitor, self.trainer.world_size)
@@ -144,6 +150,15 @@ class NodeModel(LightningModule):
     def on_train_start(self) -> None:
         if self._encoding is None and isinstance(loader := self.trainer.train_dataloader, BatchLoader):
             self._encoding = loader.graph.encoding
+        self._random_states = [torch.get_rng_state()]
+        if self.device.type == "cuda":
+            self._random_states += torch.cuda.get_rng_state_all()
+
+    def on_train_end(self) -> None:
+        if self._random_states:  # a subclass may have its own on_train_start
+            torch.set_rng_state(self._random_states[0])
+        if len(self._random_states) > 1:
+            torch.cuda.set_rng_state_all(self._random_states[1:])
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self._epoch_loss.epoch != self.current_epoch:
@@ -156,9 +171,12 @@ class NodeModel(LightningModule):
         self._log_agreed("train_loss", total / max(count, 1), prog_bar=True)
 
     def on_validation_start(self) -> None:
+        if self.trainer.state.fn != "fit":
+            self._check_unseen("valid")
         self._begin_evaluation(None if self.trainer.state.fn == "fit" else self.trainer.val_dataloaders)
 
     def on_test_start(self) -> None:
+        self._check_unseen("test")
         self._begin_evaluation(self.trainer.test_dataloaders)
 
     def on_predict_start(self) -> None:
@@ -197,6 +215,7 @@ class NodeModel(LightningModule):
         entry["epoch_loss"] = [self._epoch_loss.epoch, *self._epoch_loss.totals(self.trainer)]
         config = entry.setdefault("config", {})
         entry["encoding"] = None if self._encoding is None else self._encoding.as_dict()
+        entry["seen"] = self._seen
         checkpoint["state_dict"] = checkpoints.named_like(checkpoint["state_dict"])
         if is_ours(network := uncompiled(self.network)) and hasattr(network, "init_args"):
             options = checkpoints.plain({name: getattr(self, name) for name in model_options()})
@@ -211,8 +230,12 @@ class NodeModel(LightningModule):
                 checkpoint[name] = checkpoints.plain(checkpoint[name])
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        path = trainer_checkpoint(self)
+        if path is not None and path.is_file():
+            checkpoints.check_undamaged(path)
         self._epoch_loss = EpochLoss(*checkpoints.our_entry(checkpoint)["epoch_loss"])
         self._encoding = checkpoints.read_encoding(checkpoint)
+        self._seen = list(checkpoints.our_entry(checkpoint).get("seen", []))
         checkpoint["state_dict"] = checkpoints.named_like(checkpoint["state_dict"], self.state_dict())
         if self.strict_loading:
             checkpoints.check_weights(checkpoint["state_dict"], self.state_dict())
@@ -225,19 +248,22 @@ class NodeModel(LightningModule):
             options = {name: each.default for name, each in model_options().items()}
             changed = {name: saved[name] for name, default in options.items() if saved.get(name, default) != default}
             kwargs = {**changed, **kwargs, "network": build_network(saved.get("network"))}
+        elif isinstance(checkpoint_path, str | Path) and Path(checkpoint_path).is_file():
+            checkpoints.check_undamaged(Path(checkpoint_path))
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         """Of all that spawned ranks have learnt, Lightning hands only this to their parent."""
         weights = super().state_dict(*args, **kwargs)
         if self._encoding is not None and is_handing_back(self) and hasattr(weights, "_metadata"):
-            weights._metadata[checkpoints.KEY] = self._encoding.as_dict()
+            weights._metadata[checkpoints.KEY] = {"encoding": self._encoding.as_dict(), "seen": self._seen}
         return weights
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         """Weights fit whether or not they, or this network, went through torch.compile."""
-        if (encoding := getattr(state_dict, "_metadata", {}).get(checkpoints.KEY)) is not None:
-            self._encoding = Encoding(**encoding)
+        if (learnt := getattr(state_dict, "_metadata", {}).get(checkpoints.KEY)) is not None:
+            self._encoding = Encoding(**learnt["encoding"])
+            self._seen = learnt["seen"]
         return super().load_state_dict(checkpoints.named_like(state_dict, self.state_dict()), *args, **kwargs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -264,6 +290,12 @@ class NodeModel(LightningModule):
 
     def _num_outputs(self) -> int | None:
         return None if (task := self._known_task()) is None else task.width
+
+    def _check_unseen(self, split: str) -> None:
+        data = self._data()
+        for seen in self._seen:
+            if data is not None:
+                check_unseen(seen, data.graph, split)
 
     def _begin_evaluation(self, loaders: Any) -> None:
         self._tallies = []

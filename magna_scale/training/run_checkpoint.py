@@ -70,6 +70,7 @@ class RunCheckpoint(Callback):
             "config": dict(self.config),
             "place": self.place._asdict(),
             "ranks": self.ranks.size,
+            "run_dir": str(self.run.path.resolve()),
         }
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:

@@ -106,4 +106,4 @@ def _check_monitor(
         raise InputError(f"{name} monitors {monitor!r}, which is not logged; choose from {listing(logged)}.")
     metric = METRICS.get(monitor.removeprefix("val_"))
     if monitor in logged and mode != (better := metric.mode if metric else "min"):
-        log.warning(f"Warning: {name} has mode {mode}, which prefers a worse {monitor}; set its mode to {better}.")
+        raise InputError(f"{name} has mode {mode}, which prefers a worse {monitor}; set its mode to {better}.")

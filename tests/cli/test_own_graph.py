@@ -84,7 +84,7 @@ def test_a_grown_graph_in_another_order_leaves_far_nodes_as_they_were(trained, c
         for name, row in trained.items():
             assert found[name]["probabilities"] == pytest.approx(row["probabilities"], abs=1e-5)
     printed = capsys.readouterr().out
-    assert "does not know their classes: eggs" in printed
+    assert "cannot predict eggs" in printed
     assert "such as 'amber'" in printed
     assert "trained on other data" not in printed
     run(f"test {BEST} --data.dataset unlabelled", status=2)
@@ -98,14 +98,12 @@ def test_a_grown_graph_in_another_order_leaves_far_nodes_as_they_were(trained, c
         assert batch["probabilities"][70].tolist() == pytest.approx(trained[data.ids[70]]["probabilities"], abs=1e-5)
 
 
-def test_predictions_replace_no_table_and_another_split_is_pointed_out(trained, capsys):
+def test_predictions_replace_no_table(trained, capsys):
     save(*learnable(), "other")
     for out in ("graph/nodes.csv", "other/Edges.parquet", "other/nodes/"):
         run(f"predict {BEST} --data.dataset other --out {out}", status=2)
         assert "would replace or join a table" in capsys.readouterr().err
     run(f"predict {BEST} --out graph/")
-    run(f"test {BEST} --data.tables.split_seed 1")
-    assert "split_seed was 0 in training" in capsys.readouterr().out
 
 
 def test_a_graph_that_does_not_fit_the_checkpoint_is_refused(trained, capsys):
@@ -149,7 +147,7 @@ def test_a_graph_without_features_trains_on_labels_and_structure(capsys):
     assert read_json("run/test.json")["accuracy"] > 0.9
     save([{"id": node["id"]} for node in nodes], edges, "bare")
     run(f"predict {BEST} --data.dataset bare", status=2)
-    assert "only input is the training labels" in capsys.readouterr().err
+    assert "takes the training labels as input" in capsys.readouterr().err
 
 
 def test_a_graph_without_the_training_labels_that_a_method_reads(capsys):
@@ -157,10 +155,8 @@ def test_a_graph_without_the_training_labels_that_a_method_reads(capsys):
     save(nodes, edges)
     save([{**node, "label": ""} for node in nodes], edges, "bare")
     run(f"{FIT} --data.label_input true --trainer.max_epochs 1")
-    run(f"predict {BEST} --data.dataset bare")
-    assert "takes training labels as input, and bare has none" in capsys.readouterr().out
-    run(f"predict {BEST} --data.dataset bare --correct_and_smooth.enabled true", status=2)
-    assert "Correct & Smooth spreads the training labels" in capsys.readouterr().err
+    run(f"predict {BEST} --data.dataset bare", status=2)
+    assert "takes the training labels as input, and bare has none" in capsys.readouterr().err
 
 
 def test_the_lower_loss_breaks_a_tie():

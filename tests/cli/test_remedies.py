@@ -83,19 +83,6 @@ def test_a_checkpoint_that_saw_a_rounded_feature_goes_on_seeing_it_so(monkeypatc
     assert predictions("later.parquet") == predictions("own.parquet")
 
 
-def test_a_copied_project_is_told_whose_tables_it_reads(monkeypatch, tmp_path, capsys):
-    save("a/graph")
-    monkeypatch.chdir("a")
-    run(FIT)
-    Path("run/graph").mkdir()  # as a run that is named after its dataset
-    run(f"predict {BEST}")
-    assert "Warning" not in capsys.readouterr().out
-    shutil.copytree(tmp_path / "a", tmp_path / "b")
-    monkeypatch.chdir(tmp_path / "b")
-    run(f"predict {BEST}")
-    assert f"reads {tmp_path}/a/graph, where it was trained; to read {tmp_path}/b/graph" in capsys.readouterr().out
-
-
 def test_results_on_another_graph_leave_the_runs_own(trained):
     save("other", lambda text: text.replace("red", "blue"))
     for command, file in [("test", Path("run/test.json")), ("predict", Path("run/predictions.parquet"))]:
@@ -110,7 +97,7 @@ def test_wide_predictions_are_written_in_blocks(monkeypatch):
     monkeypatch.setattr(prediction_files, "BLOCK_CELLS", 1)
     graph, shares = GraphDataModule(write()).graph, np.random.default_rng(0).random((5000, 2), np.float32)
     writer = prediction_files.PredictionsWriter(Path("p.parquet"), graph, None)
-    writer.add(np.arange(5000), shares.argmax(1), shares, None)
+    writer.add(np.arange(5000), shares, None)
     writer.finish({})
     assert [row[2] for row in predictions("p.parquet")] == shares.tolist()
     assert duckdb.sql("SELECT max(row_group_num_rows) FROM parquet_metadata('p.parquet')").fetchall() == [(2048,)]
@@ -178,10 +165,12 @@ def test_an_absurd_cell_is_blamed_instead_of_the_learning_rate(capsys):
     assert "column 'rate' of graph holds 1e+30 for node 'n1'" in capsys.readouterr().err
 
 
-def test_smoothing_keys_that_have_no_effect_are_pointed_out(capsys):
+def test_smoothing_keys_that_have_no_effect_are_refused(capsys):
     Path("smooth.yaml").write_text("correct_and_smooth: {smoothing_alpha: 0.3}")
-    run(f"prepare --data.dataset {write()} --config smooth.yaml")
-    assert "correct_and_smooth.smoothing_alpha has no effect" in capsys.readouterr().out
+    run(f"prepare --data.dataset {write()} --config smooth.yaml", status=2)
+    assert "correct_and_smooth.smoothing_alpha has no effect" in capsys.readouterr().err
+    Path("smooth.yaml").write_text("correct_and_smooth: {enabled: false, smoothing_alpha: 0.3}")
+    run("prepare --data.dataset graph --config smooth.yaml")
     run("leaderboard --rank --out . --correct_and_smooth.enabled true", status=2)
     assert "--rank reports the scores that the runs recorded" in capsys.readouterr().err
 

@@ -102,7 +102,7 @@ def test_a_split_by_date_keeps_its_dates_when_the_graph_grows():
     assert (ends, store.num_dense) == ([(1, 59), (61, 79), (81, 99)], 1)
     store = read(split_by_date="on", token_columns=["tags"], split_dates=["2020-01-06", "2020-01-11"])
     assert [len(nodes) for nodes in store.splits.values()] == [9, 9, 72]
-    flags = "--data.tables.split_by_date on --data.tables.token_columns [tags] --data.inductive true"
+    flags = "--data.tables.split_by_date on --data.tables.token_columns [tags]"
     run(f"fit {SMALL} --data.dataset graph {flags} --trainer.max_epochs 1 --trainer.default_root_dir run")
     run(f"test --ckpt_path run/checkpoints/best.ckpt {QUIET} --data.dataset grown --out grown.json")
     assert read_json("grown.json")["nodes"] == 36
@@ -127,7 +127,7 @@ def test_the_inductive_store_is_not_begun_on_a_full_disk(monkeypatch):
     tables = Tables(token_columns=["tags"], split_by_date="on")
     read(token_columns=["tags"], split_by_date="on")
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=100))
-    with pytest.raises(InputError, match=r"The store for data\.inductive needs .* data\.store_dir"):
+    with pytest.raises(InputError, match=r"The store for validation needs .* data\.store_dir"):
         GraphDataModule("graph", tables=tables, inductive=True).prepare_data()
 
 
@@ -142,7 +142,7 @@ def test_held_out_nodes_do_not_shape_an_inductive_encoding():
     edges = {"has": {"source_type": "user", "target_type": "item", "edge_columns": ["paid"]}}
     data = GraphDataModule("graph", tables=Tables(split_by_date="day", edge_types=edges, **types), inductive=True)
     encoding = data.graph.encoding
-    assert (encoding.sparse_columns, encoding.edge_scaling, encoding.scaling[0]) == ((0, 1, 2), ((0.5,), (0.5,)), (0,))
+    assert (encoding.sparse_widths, encoding.edge_scaling, encoding.scaling[0]) == ((3,), ((0.5,), (0.5,)), (0,))
     assert data.training_graph.store.type_starts == [0, 12, 13]
 
 

@@ -103,7 +103,7 @@ def test_prepare_lists_every_problem_and_a_config_that_is_accepted(capsys):
     Path("shop").mkdir()
     Path("shop/users.csv").write_text("user,size,colour,bio,joined,tags,class\n" + "".join(rows))
     Path("shop/links.txt").write_text("# from to\nu1 u2\nu2 u3\nu3 gone\n")
-    Path("shop/words.json").write_text('{"u1": [3]}')
+    Path("shop/words.json").write_text('{"u1": [3], "u2": [3], "u3": [3], "u4": [3]}')
     problems, config = printed_config(capsys, "--data.dataset shop")
     for words in ["no nodes table", "no edges table", "repeats an id", "'size' has a gap", "'bio' holds", "'gone'"]:
         assert words in problems

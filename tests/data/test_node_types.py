@@ -66,7 +66,7 @@ def test_every_command_speaks_of_the_users_ids_and_types(capsys):
     assert read_json("run/test.json")["accuracy"] == 1
     own = duckdb.read_parquet("run/predictions.parquet").df()
     assert (own.node_id.tolist(), {*own.node_type}) == ([str(n) for n in range(90)], {"user"})
-    assert Path("all.csv").read_text().splitlines()[-1].startswith("'=s1,shop,")
+    assert Path("all.csv").read_text().splitlines()[-1].startswith("'=s1,shop,,,,")
 
     predictor = magna_scale.load("run")
     grown = predictor.predict("grown")
@@ -78,6 +78,7 @@ def test_every_command_speaks_of_the_users_ids_and_types(capsys):
         ["3", "product"],
         ["=s0", "shop"],
     ]
+    assert (some.predictions.tolist(), np.isnan(some.probabilities).sum(1).tolist()) == (["b", None, None], [0, 2, 2])
     np.testing.assert_allclose(some.embeddings, everything.embeddings[[3, 93, 100]], atol=1e-5)
     with pytest.raises(InputError, match="no node 'shop:3'"):
         predictor.predict(nodes=[("shop", 3)])

@@ -169,7 +169,7 @@ def test_a_damaged_store_never_reaches_a_kernel(tmp_path, damage):
 
 def test_a_store_of_a_later_format_asks_for_an_upgrade():
     manifest = store_of("data", "demo").path / "manifest.json"
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format_version": 6}))
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format_version": 99}))
     with pytest.raises(InputError, match="Upgrade magna-scale"):
         store_of("data", "demo")
 

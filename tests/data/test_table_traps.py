@@ -139,7 +139,6 @@ def test_a_title_with_a_quoted_line_break_takes_no_row():
         (NODES + "Everyone,,,15,1001.25\n", {}, "the row 'Everyone' of nodes.csv counts as a node"),
         (NODES.replace("age", "account_id"), {}, "column 'account_id' has another whole number for each node"),
         (NODES.replace("x,,", "x,-1,") + "y,NA,,1,1\n", {"unlabelled": ["NA"]}, "-1 counts as a class"),
-        (NODES.replace("dog,train", "dog,test"), {}, "the training split holds only one class, 'cat'"),
         (NODES.replace("1000", "1e30"), {}, "column 'score' holds 1e+30 for node 'é北'"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) and "\n" not in value else "",

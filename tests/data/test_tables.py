@@ -151,7 +151,7 @@ def test_other_names_categories_lists_and_a_feature_file():
     write(nodes=nodes, edges="from,to,weight\nu,v,3\n")
     np.save("graph/features.npy", np.array([[7], [8]]))
     names = {"id_column": "user_id", "label_column": "kind'; --", "source_column": "from", "target_column": "to"}
-    store = read(**names, ignore_columns=["Name"], category_columns=["land"])
+    store = read(**names, ignore_columns=["Name"], category_columns=["land"], valid_share=0, test_share=0)
     assert store.features.tolist() == [[0, 1, 1, 2, 1, 7], [1, 0, 3, 4, 0, 8]]
     assert {"Node columns not used: name", "Edge columns not used: weight"} <= set(store.notes)
 

@@ -200,8 +200,9 @@ def test_a_checkpoint_of_format_2_and_the_state_of_the_program(monkeypatch):
         ("plain", {}, {"nodes": "n3"}, r"pass a list of ids, such as \['n3'\]"),
         ("plain", {}, {"nodes": [1200]}, "has no node '1200'"),
         ("plain", {}, {"nodes": torch.ones(1200, dtype=torch.bool)}, "nodes is a mask"),
-        ("inputs", {"edge_type": None}, {}, "knows 6 relations, and graph has 3"),
+        ("inputs", {"edge_type": None, "y": torch.arange(1200) % 2}, {}, "knows 6 relations, and graph has 3"),
         ("inputs", {"y": torch.arange(1200) % 3}, {}, "knows 2 classes, and graph has 3"),
+        ("inputs", {}, {}, "takes the training labels as input, and graph has none"),
         ("smoothed", {}, {}, "Correct & Smooth spreads the training labels"),
         ("gcn", {}, {}, "trained without edge types"),
         ("gcn", {"edge_type": None}, {"embeddings": True}, "embeddings needs MAGNA"),
@@ -217,8 +218,3 @@ def test_what_is_no_run_or_no_graph_is_refused(runs):
         magna_scale.load(runs)
     with pytest.raises(InputError, match="must be one PyG Data"):
         magna_scale.load(runs / "plain").predict(torch.zeros(3, 5))
-
-
-def test_missing_labels_that_are_an_input_get_a_warning(runs, caplog):
-    magna_scale.load(runs / "inputs").predict(as_data(runs), [0])
-    assert "takes training labels as input, and graph has none" in caplog.text

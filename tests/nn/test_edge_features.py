@@ -116,7 +116,8 @@ def test_two_ways_with_different_weights_stay_two_one_way_edges():
 def test_a_batch_has_all_parallel_edges_with_their_scaled_features(sampler):
     data = GraphDataModule.from_data(multigraph(), edge_features=True, standardize=True)
     whole = data.to_data()
-    torch.testing.assert_close(whole.edge_attr.std(0, correction=0), torch.ones(2))
+    visible = torch.isin(whole.edge_index, torch.tensor(data.split("train"))).all(0)
+    torch.testing.assert_close(whole.edge_attr[visible].std(0, correction=0), torch.ones(2))
     for batch in BatchLoader(data.graph, sampler, data.split("train"), seed=0):
         inside = torch.isin(whole.edge_index, batch.n_id).all(0)
         expected = torch.cat([whole.edge_index.T, whole.edge_attr], 1)[inside]

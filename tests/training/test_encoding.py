@@ -82,6 +82,8 @@ def test_a_bare_loader_of_another_encoding_is_refused(evaluation):
     assert len(probabilities(model, GraphDataModule.from_data(graph(), standardize=True).predict_dataloader())) == 200
     with pytest.raises(InputError, match="Pass the GraphDataModule itself"):
         probabilities(model, GraphDataModule.from_data(graph("two"), evaluation=evaluation).predict_dataloader())
+    with pytest.raises(InputError, match="scales or numbers the graph otherwise"):
+        probabilities(model, GraphDataModule.from_data(graph("two"), standardize=True).predict_dataloader())
 
 
 @pytest.mark.parametrize("flags", [{}, {"standardize": False}])
@@ -92,8 +94,8 @@ def test_features_that_were_scaled_by_hand_are_not_scaled_again(flags, caplog):
     torch.testing.assert_close(probabilities(model, data), expected)
     assert ("look scaled already" in caplog.text) == (not flags)
     torch.testing.assert_close(probabilities(model, data.predict_dataloader()), expected)
-    magna_scale.load("own.ckpt").predict(scaled)
-    assert "Pass the raw features" in caplog.text
+    with pytest.raises(InputError, match="pass the raw features"):
+        magna_scale.load("own.ckpt").predict(scaled)
 
 
 def test_a_network_from_a_users_own_loader_gets_its_edges_as_given():

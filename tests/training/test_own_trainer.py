@@ -83,8 +83,11 @@ def test_resuming_on_changed_tables_is_warned_of():
     model, first = NodeClassifier(MAGNA(2, 8, 1, 2, num_relations=2)), trainer()
     first.fit(model, data)
     first.save_checkpoint("own.ckpt")
+    write(nodes=NODES.replace("1000", "100"))
+    with pytest.warns(UserWarning, match="continues on other data"):
+        trainer(max_epochs=2).fit(model, GraphDataModule("graph"), ckpt_path="own.ckpt")
     write(nodes=NODES.replace("dog", "hound"))
-    with pytest.warns(UserWarning, match="continues on other data.*does not know their classes: hound"):
+    with pytest.warns(UserWarning, match="other data"), pytest.raises(InputError, match="has no output for hound"):
         trainer(max_epochs=2).fit(model, GraphDataModule("graph"), ckpt_path="own.ckpt")
 
 

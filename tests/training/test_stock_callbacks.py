@@ -96,3 +96,9 @@ def test_a_plateau_counts_validations_that_are_further_apart_than_epochs():
     steps = "--trainer.check_val_every_n_epoch null --trainer.val_check_interval 5"
     run(f"{FIT} --optimizer.lr 0.1 {plateau} --lr_scheduler.monitor val_loss {steps} {hook('Record', prefix='steps')}")
     assert [step["lr"] for step in torch.load("steps0.pt")] == pytest.approx([0.1] * 5 + [0.01] * 5 + [0.001] * 2)
+
+
+@pytest.mark.parametrize("name", ["EarlyStopping", "ModelCheckpoint"])
+def test_lightnings_default_mode_is_refused_where_it_prefers_the_worst(name, capsys):
+    run(f"{FIT} --trainer.callbacks+={name} --trainer.callbacks.monitor val_accuracy", status=2)
+    assert "prefers a worse val_accuracy; set its mode to max" in capsys.readouterr().err

@@ -21,7 +21,7 @@ from magna_scale.native.memory import keep_freed_pages
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.graph_defaults import Keys
 from magna_scale.runs.lock import RunLock
-from magna_scale.runs.resuming import has_trained, keep_own_store, named_run, starting_point
+from magna_scale.runs.resuming import has_trained, keep_own_encoding, keep_own_store, named_run, starting_point
 from magna_scale.runs.settings import Settings, flat_settings, is_hyperparameter
 from magna_scale.runs.signals import STOP_SIGNALS, Interrupted, StopRequests
 from magna_scale.tasks.scores import METRICS
@@ -45,12 +45,16 @@ LATE_REFUSALS = "val_check_interval", "Early stopping conditioned on"  # which L
 def fit(config: TrainerConfig, requests: StopRequests, *callbacks: Callback) -> RunDirectory:
     trainer, data = config.build_trainer(), config.data  # a mistake in its keys shows before any conversion
     named = named_run(config.config.trainer.default_root_dir, config.ckpt_path)
+    for output in [] if named is None else [named.metrics, named.status]:
+        config.check_spares_inputs(output, "choose another trainer.default_root_dir")
     if source_run := named or (config.ckpt_path and RunDirectory.holding(config.ckpt_path)):
         keep_own_store(source_run, config.ckpt_path, data)
     chosen, reasons = follow_the_graph(config, _begun(config, named))
     if config.follows_the_graph:
         with only_errors():  # it has given its warnings
             trainer, data = config.build_trainer(), config.data
+    if source_run:
+        keep_own_encoding(source_run, config.ckpt_path, data)
     data.prepare_data()  # before the ranks connect: converting may take longer than they wait for each other
     keep_freed_pages()
     module = NodeClassifier if data.graph.task.name == "multiclass" else NodeModel

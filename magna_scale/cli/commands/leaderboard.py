@@ -17,7 +17,7 @@ from magna_scale.cli.choosing import follow_the_graph, keep_choices
 from magna_scale.cli.trainer_config import TrainerConfig
 from magna_scale.errors import InputError, check_count
 from magna_scale.leaderboard.ranking import write_ranking
-from magna_scale.leaderboard.report import USUAL_SEEDS, required_seeds, write_report
+from magna_scale.leaderboard.report import USUAL_SEEDS, check_report_may_go_to, required_seeds, write_report
 from magna_scale.leaderboard.runs import SPLIT_COMMANDS, FinishedRun
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.results import check_destination
@@ -45,6 +45,7 @@ def leaderboard(config: TrainerConfig) -> None:
     if options.rank:
         write_ranking(out)
         return
+    check_report_may_go_to(out)
     paths = {seed: out / f"seed-{seed}" for seed in range(seeds)}
     if others := sorted(path.name for path in {*out.glob("seed-*")} - {*paths.values()} if path.is_dir()):
         log.info("Left out, as --seeds is %d: %s", seeds, ", ".join(others))

@@ -9,7 +9,7 @@ import torch
 from magna_scale.cli.config import Config
 from magna_scale.cli.scoring import Scoring
 from magna_scale.errors import InputError
-from magna_scale.files import check_space, one_builder, temporary_beside
+from magna_scale.files import check_space, temporary_beside
 from magna_scale.inference.budget import FLOAT
 from magna_scale.inference.evaluation import Outputs, check_has_embeddings
 from magna_scale.inference.predictions import Predictions
@@ -39,7 +39,6 @@ def predict(config: Config) -> None:
     with ExitStack() as stack:
         folder = None
         if step < count and ranks.rank == 0:
-            stack.enter_context(one_builder(path))  # which removes the pieces of a killed run
             folder = stack.enter_context(temporary_beside(path))
         writer = PredictionsWriter(path, graph, folder)
         bar = stack.enter_context(progress_bar("Writing predictions", count, " nodes", shown=folder is not None))
@@ -71,4 +70,4 @@ def _add(writer: PredictionsWriter, shares: list[list[Outputs]], span: slice) ->
         found = Predictions._of(outputs, writer.graph, writer.graph.store.ids(span)[nodes - span.start], nodes)
         for each in (outputs, *shares):
             each.clear()
-        writer.add(found.ids, found.predictions, found._estimates, found.embeddings, found.node_types)
+        writer.add(found.ids, found._estimates, found.embeddings, found.node_types)

@@ -30,6 +30,9 @@ def prepare(config: Config) -> None:
             raise
         raise all_problems(tables, error, data.store_dir, max(data.memory_bytes, LEAST_MEMORY)) from error
     store.verify()
+    if len(store.splits["train"]):
+        data.training_labels()
+    data.graph_for("valid")
     data.sampler.prepare(data.training_graph.store)
     lines = [store.summary(), *store.notes, *([] if tables is None else unused_note(tables))]
     log.info("\n".join([*lines, "Every byte of the store is verified.", f"Store: {store.path}"]))

@@ -22,6 +22,7 @@ from magna_scale.cli.trainer_config import TrainerConfig
 from magna_scale.errors import InputError, check_count
 from magna_scale.files import write_text
 from magna_scale.runs.directory import RunDirectory
+from magna_scale.runs.outputs import check_folder_is_free
 from magna_scale.runs.settings import Settings, differences, flat_settings, hyperparameters, is_hyperparameter, portable
 from magna_scale.runs.signals import Interrupted, StopRequests
 from magna_scale.tasks.scores import METRICS
@@ -33,11 +34,15 @@ from magna_scale.tuning.study import ENDED, Budget, Study, Watch
 
 log = logging.getLogger(__name__)
 
+OUTPUTS = "best.yaml", "report.md", "trials.svg", "chosen.json"
+
 
 def tune(config: TrainerConfig, requests: StopRequests) -> None:
     budget = _budget(config)
     _check_tunable(config)
     out = Path(config.config.out).expanduser()
+    if not (out / "study.journal").exists():
+        check_folder_is_free(out, OUTPUTS)
     chosen, reasons = follow_the_graph(config, out if (out / "trials").exists() else None)
     options, settings = config.config, config.settings()
     flat = {key: json.loads(value) for key, value in flat_settings(settings, lambda _: True)}

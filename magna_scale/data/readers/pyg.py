@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from magna_scale.data.encoding import Encoding
 from magna_scale.data.readers.pyg_fields import convert, edge_fields, unused_fields
 from magna_scale.data.readers.pyg_hetero import convert_typed, convert_typed_like
-from magna_scale.data.readers.tables.options import Tables
+from magna_scale.data.readers.pyg_splits import split_fields
+from magna_scale.data.readers.tables.options import DEFAULT_TABLES, HASH_KEYS, Tables
 from magna_scale.data.scratch import Scratch
-from magna_scale.data.source import RawGraph, split_warnings
+from magna_scale.data.source import RawGraph
 from magna_scale.errors import InputError, listing
 
 if TYPE_CHECKING:
@@ -19,24 +21,31 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+OBEYED_KEYS = *HASH_KEYS, "unlabelled"  # of data.tables
+
 
 class DataSource:
     name = "graph"
 
-    def __init__(self, data: "Data", task: str | None = None, edge_features: bool = True, sparse: bool = True) -> None:
+    def __init__(
+        self,
+        data: "Data",
+        task: str | None = None,
+        edge_features: bool = True,
+        sparse: bool = True,
+        tables: Tables = DEFAULT_TABLES,
+    ) -> None:
+        _check_keys(data, tables)
         if _has_types(data):
-            self.graph = convert_typed(data, task or "multiclass", edge_features, sparse)
+            self.graph = convert_typed(data, task or "multiclass", edge_features, sparse, tables)
         else:
-            self.graph = convert(data, task or "multiclass", edge_features, None if sparse else ())
+            self.graph = convert(data, task or "multiclass", edge_features, None if sparse else (), tables)
+        self.graph.table_keys = tables.changes()
         if unused := sorted({name for store in data.stores for name in unused_fields(store, edge_features)}):
             usable = any({*edge_fields(store)} & {*unused} for store in data.stores)
             hint = " Pass edge_features=True to use those of the edges." * usable
             log.warning("Warning: fields of the Data that are not used: %s.%s", listing(unused), hint)
             self.graph.notes.append(f"Fields not used: {listing(unused)}")
-        for note in split_warnings(
-            np.asarray(self.graph.labels), self.graph.splits["train"], range(self.graph.num_classes)
-        ):
-            log.warning("%s.", note)
 
     def download(self) -> None:
         """There is nothing to fetch."""
@@ -56,6 +65,8 @@ class DataSource:
         hashes: list[object] = [[array.shape, hashlib.sha256(array.data).hexdigest()] for array in given]
         if graph.node_type is not None:
             hashes += [graph.node_types, graph.relations, np.bincount(graph.node_type).tolist()]
+        if graph.table_keys:
+            hashes.append(graph.table_keys)
         return hashes + [graph.task] * (graph.task != "multiclass")
 
     def read(self, scratch: Scratch) -> RawGraph:
@@ -64,13 +75,15 @@ class DataSource:
 
 def encoded_like(data: "Data", encoding: Encoding, tables: Tables, labelled: bool) -> RawGraph:
     """``data`` under a checkpoint's classes and relations. Without ``labelled``, its labels are not read."""
+    if encoding.schema is not None:  # y then numbers the classes, which that key names
+        tables = replace(tables, unlabelled=None)
     if _has_types(data):
-        graph = convert_typed_like(data, encoding, labelled)
+        graph = convert_typed_like(data, encoding, tables, labelled)
     elif encoding.node_types:
         raise InputError("The checkpoint was trained on a graph with node types; pass a HeteroData, or its tables.")
     else:
         edge_features, widths = encoding.edge_dim is not None, encoding.sparse_widths
-        graph = convert(data, encoding.task_name, edge_features, widths, labelled, 0, encoding.task.width)
+        graph = convert(data, encoding.task_name, edge_features, widths, tables, labelled, 0, encoding.task.width)
     if graph.edge_types is not None and encoding.fitted and encoding.num_relations is None:
         raise InputError("The checkpoint was trained without edge types; leave edge_type out of the Data.")
     if graph.task == "multiclass" and graph.num_classes > (encoding.num_classes or graph.num_classes):
@@ -89,6 +102,15 @@ def encoded_like(data: "Data", encoding: Encoding, tables: Tables, labelled: boo
         graph.drop_features()
     graph.directed |= encoding.direction_as_relation  # even if every edge happens to be listed both ways
     return graph
+
+
+def _check_keys(data: "Data", tables: Tables) -> None:
+    given_split = [name for store in getattr(data, "stores", []) for name in split_fields(store)]
+    for key in tables.changes():
+        if key not in OBEYED_KEYS:
+            raise InputError(f"data.tables.{key} is for tables, and a Data takes only {listing(OBEYED_KEYS)}; drop it.")
+        if key in HASH_KEYS and given_split:
+            raise InputError(f"data.tables.{key} has no effect, since {given_split[0]} decides the split; drop either.")
 
 
 def _has_types(data: object) -> bool:

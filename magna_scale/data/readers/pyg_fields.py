@@ -11,7 +11,7 @@ from magna_scale.adjacency import check_edges, check_indices
 from magna_scale.data.convert import is_labelled
 from magna_scale.data.node_types import NodeSet
 from magna_scale.data.offsets import subtract_offsets
-from magna_scale.data.readers.splitting import hashed_split
+from magna_scale.data.readers.pyg_splits import SPLIT_OF_FIELD, read_splits, split_fields
 from magna_scale.data.readers.tables.options import Tables
 from magna_scale.data.schema import MOST_NAMES
 from magna_scale.data.source import SPLITS, RawGraph
@@ -20,17 +20,38 @@ from magna_scale.errors import InputError
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-MASKS = dict(zip(SPLITS, ("train_mask", "val_mask", "test_mask"), strict=True))
-FIELDS = "x", "y", "edge_index", "edge_type", "edge_attr", "edge_weight", *MASKS.values()
+EDGE_FIELDS = "edge_attr", "edge_weight"
+FIELDS = "x", "y", "edge_index", "edge_type", "node_type", *EDGE_FIELDS, *SPLIT_OF_FIELD
+
+
+def _without_fillers(y: Tensor, node_type: Tensor | None, tables: Tables) -> Tensor:
+    """In float64, with NaN for the values that mean no label.
+
+    ``to_homogeneous()`` fills a y of whole numbers with −1, and one of booleans with false, for the types that lack it.
+    """
+    filler = 0 if y.dtype == torch.bool else -1
+    y = y.to(torch.float64, copy=True)
+    if node_type is not None and node_type.shape == y.shape[:1] and y.numel():
+        is_filler = (y == filler).reshape(len(y), -1).all(dim=1)
+        labelled_types = node_type[~is_filler].unique()
+        if len(labelled_types):
+            y[~torch.isin(node_type, labelled_types)] = torch.nan
+    for value in tables.unlabelled or ():
+        try:
+            number = float(str(value))
+        except ValueError as error:
+            raise InputError(f"data.tables.unlabelled names {value!r}, and y holds numbers; name one.") from error
+        y[y.float() == number] = torch.nan
+    return y
 
 
 def _labels(y: Tensor, fewest_classes: int) -> Tensor:
     y = y.squeeze(-1) if y.dim() == 2 else y
-    if y.is_floating_point() and not y.nan_to_num(-1).frac().eq(0).all():
+    if not y.nan_to_num(-1).frac().eq(0).all():
         raise InputError(
             "y holds fractions; pass class numbers, and -1 for a node without a label, or set data.task to regression."
         )
-    y = (y.nan_to_num(-1) if y.is_floating_point() else y).long().clamp(min=-1)
+    y = y.nan_to_num(-1).long().clamp(min=-1)
     if (classes := int(y.numpy().max(initial=-1)) + 1) and not fewest_classes <= classes <= MOST_NAMES:
         raise InputError(
             f"The highest class in y is {classes - 1}; number 2 to {MOST_NAMES:,} classes from 0, or leave y out."
@@ -50,13 +71,7 @@ def _columns(y: Tensor, task: str) -> Tensor:
 
 
 def edge_fields(data: "Data") -> list[str]:
-    """Those that hold a number, or a row of them, for each edge."""
-
-    def usable(value: object) -> bool:
-        fits = isinstance(value, Tensor) and value.dim() in (1, 2) and value.shape[:1] == data.edge_index.shape[1:]
-        return fits and value.layout == torch.strided and value.shape[1:] != (0,)  # type: ignore[attr-defined]
-
-    return [name for name in ("edge_attr", "edge_weight") if "edge_index" in data and usable(data.get(name))]
+    return [name for name in EDGE_FIELDS if data.get(name) is not None]
 
 
 def plain(name: str, value: object) -> Tensor:
@@ -75,16 +90,26 @@ def plain(name: str, value: object) -> Tensor:
 
 
 def unused_fields(data: "Data", edge_features: bool) -> list[str]:
-    used = {*FIELDS} - {"edge_attr", "edge_weight"} | {*edge_fields(data) * edge_features}
+    used = {*FIELDS} - {"node_type", *(() if edge_features else EDGE_FIELDS)}
     return sorted(name for name, value in data.to_dict().items() if name not in used and hasattr(value, "shape"))
 
 
 def edge_features_of(data: "Data") -> Tensor | None:
-    attributes = [plain(name, data[name]).float() for name in edge_fields(data)]
+    num_edges = data.edge_index.size(1)
+    attributes = []
+    for name in edge_fields(data):
+        values = plain(name, data[name])
+        if values.dim() not in (1, 2) or len(values) != num_edges:
+            raise InputError(
+                f"{name} has shape {list(values.shape)}, and edge_index has {num_edges:,} edges. Pass a number or a "
+                f"row for each edge, as to_undirected(edge_index, {name}) keeps them, or leave {name} out."
+            )
+        if values.shape[1:] != (0,):
+            attributes.append(values.float())
     return torch.column_stack(attributes) if attributes else None
 
 
-def _features(x: Tensor, sparse_widths: Sequence[int] | None) -> NodeSet:
+def _features(x: Tensor, sparse_widths: Sequence[int] | None, train: np.ndarray) -> NodeSet:
     """The last columns become sparse blocks of those widths. With None, they all do if ``x`` is sparse."""
     sparse: list = []
     widths = [x.size(1)] * (x.layout != torch.strided) if sparse_widths is None else sparse_widths
@@ -100,7 +125,8 @@ def _features(x: Tensor, sparse_widths: Sequence[int] | None) -> NodeSet:
     x = x.to_dense()
     dense, offsets = x.float().numpy(), None
     if x.dtype != torch.float32:
-        offsets = subtract_offsets(dense, lambda columns: x[:, columns].double().numpy())
+        rows = train if len(train) > 1 else None
+        offsets = subtract_offsets(dense, lambda columns: x[:, columns].double().numpy(), rows)
     return NodeSet(dense, tuple(sparse), offsets)
 
 
@@ -109,6 +135,7 @@ def convert(
     task: str,
     edge_features: bool,
     sparse_widths: Sequence[int] | None,
+    tables: Tables,
     labelled: bool = True,
     fewest_classes: int = 2,
     width: int = 1,
@@ -118,8 +145,11 @@ def convert(
 
     if not isinstance(data, Data) or data.edge_index is None:
         raise InputError("The graph must be one PyG Data with an edge_index, or a HeteroData; pass such a graph.")
-    wanted = [name for name in FIELDS if data.get(name) is not None and (labelled or name != "y")]
-    fields = {name: plain(name, data[name]) for name in wanted if name not in ("edge_attr", "edge_weight")}
+    wanted = ["x", "edge_index", "edge_type", *(["y"] if labelled else [])]
+    fields = {name: plain(name, data[name]) for name in wanted if data.get(name) is not None}
+    if "y" in fields:
+        node_type = data.get("node_type")
+        fields["y"] = _without_fillers(fields["y"], node_type.cpu() if isinstance(node_type, Tensor) else None, tables)
     count, classes = len(fields["x"]) if "x" in fields else data.num_nodes or 0, task == "multiclass"
     if "y" not in fields:
         y = torch.full([count], -1) if classes else torch.full([count, width], torch.nan)
@@ -135,7 +165,8 @@ def convert(
         raise InputError(
             f"x has shape {list(x.shape)} and y {list(y.shape)}; pass [N, F] and one target for each node."
         )
-    features, sparse, offsets = _features(x, sparse_widths)
+    splits = read_splits(data, is_labelled(y.numpy()), tables)
+    features, sparse, offsets = _features(x, sparse_widths, splits["train"])
     edges, types = fields["edge_index"], fields.get("edge_type")
     check_edges(edges, len(x))
     if types is not None:
@@ -143,6 +174,9 @@ def convert(
             raise InputError(f"edge_type has shape {list(types.shape)}; pass one type for each edge.")
         check_indices("edge_type", types, MOST_NAMES, "relation")
     edge_attr = edge_features_of(data) if edge_features else None
+    origins = {split: f"The {split} split" for split in SPLITS} | {
+        SPLIT_OF_FIELD[name]: name for name in split_fields(data)
+    }
     return RawGraph(
         task=task,
         edge_attr=None if edge_attr is None else edge_attr.numpy(),
@@ -151,32 +185,11 @@ def convert(
         offsets=offsets,
         labels=y.numpy(),
         edges=edges.long().numpy().T,
-        splits=_splits(fields, is_labelled(y.numpy())),
+        splits=splits,
         num_classes=int(y.max()) + 1 if classes else y.size(1),
         directed=not is_undirected(edges.long(), [each for each in (types, edge_attr) if each is not None], len(x)),
-        origin={"features": "x", "labels": "y", "edges": "edge_index", "edge_attr": "edge_attr", **MASKS},
+        origin={"features": "x", "labels": "y", "edges": "edge_index", "edge_attr": "edge_attr", **origins},
         edge_types=None if types is None else types.long().numpy(),
         num_edge_types=0 if types is None else int(types.numpy().max(initial=0)) + 1,
         own=True,
     )
-
-
-def _splits(fields: dict[str, Tensor], labelled: np.ndarray) -> dict[str, np.ndarray]:
-    masks = _masks(fields, len(labelled)) if labelled.any() else dict.fromkeys(SPLITS, labelled)
-    return {split: (mask & labelled).nonzero()[0] for split, mask in masks.items()}
-
-
-def _masks(fields: dict[str, Tensor], num_nodes: int) -> dict[str, np.ndarray]:
-    if not any(name in fields for name in MASKS.values()):
-        sides = hashed_split(range(num_nodes), Tables.split_seed, Tables.valid_share, Tables.test_share)
-        return {split: sides == side for side, split in enumerate(SPLITS)}
-    masks = {}
-    for split, name in MASKS.items():
-        mask = fields.get(name, torch.zeros(num_nodes, dtype=torch.bool))
-        if mask.dtype not in (torch.bool, torch.uint8) or mask.shape != (num_nodes,):
-            raise InputError(
-                f"{name} is {mask.dtype} of shape {list(mask.shape)}; pass one boolean for each node, "
-                "such as one column of several splits."
-            )
-        masks[split] = mask.bool().numpy()
-    return masks

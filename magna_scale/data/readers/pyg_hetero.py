@@ -10,7 +10,9 @@ import torch
 from magna_scale.adjacency import check_indices
 from magna_scale.data.encoding import Encoding
 from magna_scale.data.node_types import EdgeSet, NodeSet, joined
-from magna_scale.data.readers.pyg_fields import MASKS, convert, edge_features_of, plain
+from magna_scale.data.readers.pyg_fields import convert, edge_features_of, plain
+from magna_scale.data.readers.pyg_splits import LIKE_A_SPLIT, SPLIT_OF_FIELD, split_fields
+from magna_scale.data.readers.tables.options import Tables
 from magna_scale.data.scratch import Scratch
 from magna_scale.data.source import RawGraph
 from magna_scale.errors import InputError, listing
@@ -19,17 +21,17 @@ if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
 
 
-def convert_typed(data: "HeteroData", task: str, edge_features: bool, sparse: bool) -> RawGraph:
+def convert_typed(data: "HeteroData", task: str, edge_features: bool, sparse: bool, tables: Tables) -> RawGraph:
     labelled = [name for name in data.node_types if "y" in data[name]]
-    labelled = [name for name in labelled if "train_mask" in data[name]] or labelled
+    labelled = [name for name in labelled if split_fields(data[name])] or labelled
     if len(labelled) != 1:
         raise InputError(f"The HeteroData has y on {listing(labelled) or 'no node type'}; give it to exactly one type.")
     names = [*labelled, *sorted({*data.node_types} - {*labelled})]
-    parts = {name: _nodes(data, name, name in labelled, task, None if sparse else ()) for name in names}
+    parts = {name: _nodes(data, name, name in labelled, task, None if sparse else (), tables) for name in names}
     return _joined(parts, sorted(_edge_sets(data, parts, edge_features), key=lambda each: each.relations))
 
 
-def convert_typed_like(data: "HeteroData", encoding: Encoding, labelled: bool) -> RawGraph:
+def convert_typed_like(data: "HeteroData", encoding: Encoding, tables: Tables, labelled: bool) -> RawGraph:
     names = [each["name"] for each in encoding.node_types]
     if {*names} != {*data.node_types}:
         raise InputError(
@@ -40,7 +42,7 @@ def convert_typed_like(data: "HeteroData", encoding: Encoding, labelled: bool) -
     for each in encoding.node_types:
         name, options = each["name"], {"fewest_classes": 0, "width": encoding.task.width}
         parts[name] = _nodes(
-            data, name, labelled and name == names[0], encoding.task_name, each["sparse_widths"], **options
+            data, name, labelled and name == names[0], encoding.task_name, each["sparse_widths"], tables, **options
         )
     sets = {  # of no edges, unless the graph has some
         name: EdgeSet(names[0], names[0], np.empty((0, 2), int), [name], edge_attr=np.empty((0, width), np.float32))
@@ -64,6 +66,7 @@ def _nodes(
     labelled: bool,
     task: str,
     sparse_widths: list[int] | tuple[()] | None,
+    tables: Tables,
     **options: int,
 ) -> RawGraph:
     from torch_geometric.data import Data
@@ -71,10 +74,16 @@ def _nodes(
     store = data[name]
     if not store.num_nodes:
         raise InputError(f"The HeteroData has no node of the type {name}; give it an x, or set its num_nodes.")
-    fields = {key: store[key] for key in ("x", *["y", *MASKS.values()] * labelled) if key in store}
+    fields = {"x": store.get("x")}
+    if labelled:
+        fields["y"] = store.get("y")
+        for owner in (data._global_store, store):
+            fields |= {
+                key: value for key, value in owner.items() if key in SPLIT_OF_FIELD or LIKE_A_SPLIT.fullmatch(key)
+            }
     alone = Data(edge_index=torch.empty(2, 0, dtype=torch.long), num_nodes=store.num_nodes, **fields)
     try:
-        return convert(alone, task, False, sparse_widths, **options)  # type: ignore[arg-type]
+        return convert(alone, task, False, sparse_widths, tables, **options)  # type: ignore[arg-type]
     except InputError as error:
         raise InputError(f"In the node type {name}: {error}") from error
 

@@ -8,7 +8,7 @@ import numpy as np
 from magna_scale.data.readers.feature_file import open_matrix
 from magna_scale.data.readers.tables import dates
 from magna_scale.data.readers.tables.files import FEATURE_FILE
-from magna_scale.data.readers.tables.nodes import Nodes
+from magna_scale.data.readers.tables.nodes import Nodes, numbered, only_visible
 from magna_scale.data.readers.tables.numbers import NUMBER_TYPE, as_list, as_number, is_gap
 from magna_scale.data.readers.tables.options import ROLES
 from magna_scale.data.readers.tables.table import Table, as_text
@@ -40,7 +40,8 @@ def find_features(nodes: Nodes, files: list[list[Path]]) -> tuple[list[Feature],
     for key in keys:
         feature, role = Feature(name=table.names[key], kind="number", width=1, categories=[]), roles.get(key, "")
         if role == "category_columns":
-            query = table.select({"name": (key, table.name(key, mixed=True))})
+            cells = numbered(table.select({"name": (key, table.name(key, mixed=True))}))
+            query = f"SELECT name {only_visible(cells)}"
             few = len(table.rows(f"SELECT DISTINCT name FROM ({query}) LIMIT {MOST_NAMES + 1}")) <= MOST_NAMES
             names = table.distinct(query, key, "List it in data.tables.ignore_columns") if few else []
             feature.update({"kind": "category", "width": len(names), "categories": names})

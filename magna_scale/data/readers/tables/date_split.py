@@ -44,8 +44,11 @@ class DateSplit:
             if not (self.sides[labelled] == side).any():
                 nodes.notes.append(f"Warning: these dates leave the {split} split empty; set data.tables.split_dates")
 
-    def is_later(self, nodes: Nodes | None, count: int) -> np.ndarray:
-        """Which nodes of any type came after the training period. Those without a date count as earlier."""
+    def periods(self, nodes: Nodes | None, count: int) -> np.ndarray:
+        """For nodes of any type, the place in ``SPLITS`` of their period. Those without a date count as the first."""
         if nodes is self.nodes:
-            return self.sides > 0
-        return np.zeros(count, bool) if nodes is None else nodes.seconds(count, self.day_first)[0] >= self.starts[0]
+            return self.sides.clip(min=0)
+        if nodes is None:
+            return np.zeros(count, int)
+        seconds = np.nan_to_num(nodes.seconds(count, self.day_first)[0], nan=-np.inf)
+        return np.searchsorted(self.starts, seconds, "right")

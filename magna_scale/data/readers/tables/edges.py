@@ -9,6 +9,7 @@ from magna_scale.data.readers.tables.options import Tables
 from magna_scale.data.readers.tables.scans import TEXT
 from magna_scale.data.readers.tables.table import EXPONENT, ROUNDED_REMEDY, Expression, Table
 from magna_scale.data.schema import EdgeSchema
+from magna_scale.data.statistics import known_means
 from magna_scale.errors import InputError, listing
 from magna_scale.progress import progress_bar
 
@@ -69,8 +70,13 @@ class Edges:
                 self.notes.append(f"Warning: {name!r} is added as a node; if it is a header or a gap, remove its rows")
         return added
 
-    def read(self, relations: list[str] | None) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-        """[E, 2] node numbers, each edge's place in ``relations``, and its features."""
+    def read(
+        self, relations: list[str] | None, visible: tuple[np.ndarray, np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+        """[E, 2] node numbers, each edge's place in ``relations``, and its features.
+
+        ``visible`` marks the nodes that are not held out, in the types of the two ends.
+        """
         table, typed = self.table, relations is not None
         if relations is not None and self.type is None:
             raise InputError(
@@ -116,6 +122,8 @@ class Edges:
             self.notes.append(f"Edges left out, as they name unknown nodes: {unknown:,}")
         self._describe(len(edges), relations)
         features = edges[:, len(lowest) :].view(np.float32) if self.features else None
+        if features is not None:
+            self._fill_gaps(features, visible[0][edges[:, 0]] & visible[1][edges[:, 1]])
         return edges[:, :2], edges[:, 2] if typed else None, features
 
     def _features(self, count: int) -> np.ndarray:
@@ -123,7 +131,6 @@ class Edges:
         table, numbers, keys = self.table, Numbers(self.table, self.options), self.features
         matrix, first = table.scratch.zeros((count, len(keys)), np.float32), 0
         numbers.read(keys, matrix, np.arange(len(keys)))
-        sums, counts = np.zeros((2, len(keys)))
         for block in table.scratch.split(matrix):
             for row, place in np.argwhere(np.isinf(block) if self.options.fill_gaps else ~np.isfinite(block))[:1]:
                 text = table.cell(keys[place], first + row)
@@ -134,16 +141,20 @@ class Edges:
                 raise table.refusal(
                     keys[place], f"{problem} in row {first + row + 1:,} below the header", remedy, **fix
                 )
-            sums, counts = sums + np.nansum(block, axis=0, dtype=np.float64), counts + np.isfinite(block).sum(axis=0)
             first += len(block)
-        self.means = self.means or (sums / counts.clip(min=1)).tolist()
-        if counts.sum() < matrix.size:
-            gaps = fill_gaps(matrix, np.array(self.means if self.options.fill_gaps == "mean" else 0), table.scratch)
-            self.notes.append(f"Gaps in the edges filled with {self.options.fill_gaps}: {gaps:,}")
         if numbers.doubt is not None:
             name = table.names[keys[numbers.doubt[1]]]
             self.notes.append(f"Warning: the mark in column {name!r} may group thousands. {SETTLE}")
         return matrix
+
+    def _fill_gaps(self, features: np.ndarray, visible: np.ndarray) -> None:
+        """The means are those of the ``visible`` [E] edges."""
+        self.means = self.means or known_means(features, visible.nonzero()[0]).tolist()
+        if self.options.fill_gaps is not None:
+            values = np.array(self.means if self.options.fill_gaps == "mean" else 0)
+            gaps = fill_gaps(features, values, self.table.scratch)
+            if gaps:
+                self.notes.append(f"Gaps in the edges filled with {self.options.fill_gaps}: {gaps:,}")
 
     def _end(self, key: str, float_ids: list[str]) -> Expression:
         """Unless the nodes are named so too, a whole number that is written as a float names its node."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -25,15 +26,16 @@ MOST_PROBLEMS = 20  # in one message
 
 
 class Features:
-    def __init__(self, nodes: Nodes, files: dict[str, list[Path]]) -> None:
-        """``files`` has the parts of each feature that is a file, by its name."""
+    def __init__(self, nodes: Nodes, files: dict[str, list[Path]], train: np.ndarray | None) -> None:
+        """``files`` has the parts of each feature that is a file, by its name. Without ``train``, all nodes count."""
+        self.training_rows = np.arange(nodes.listed) if train is None else nodes.rows_of(train)
         self.nodes, self.table, self.options = nodes, nodes.table, nodes.options
         self.files, self.numbers = files, Numbers(nodes.table, nodes.options)
         self.offsets: np.ndarray | None = None  # which ``read`` has subtracted
         self._encoder: SentenceEncoder | None = None
 
-    def read(self, features: list[Feature], added: int) -> np.ndarray:
-        """A row for each kept node, and then for each added one, with NaN in the gaps."""
+    def read(self, features: list[Feature], added: int, offsets: np.ndarray | None) -> np.ndarray:
+        """A row for each kept node and then each added one, with NaN in the gaps. ``offsets`` are a checkpoint's."""
         table, listed = self.table, self.nodes.listed
         for feature in features:
             if feature["kind"] == "embedding":
@@ -57,7 +59,8 @@ class Features:
                 self._encoder.encode(
                     table.texts(column_key(feature["name"])), block[:listed], f"Encoding {feature['name']}"
                 )
-        self.offsets = subtract_offsets(matrix[:listed], lambda columns: self._exact(features, starts, columns))
+        exact = partial(self._exact, features, starts)
+        self.offsets = subtract_offsets(matrix[:listed], exact, self.training_rows, offsets)
         self._warn(blocks, starts)
         return self.nodes.kept_of(matrix, added)
 
@@ -84,7 +87,8 @@ class Features:
     def _seconds(self, feature: Feature) -> np.ndarray:
         key = column_key(feature["name"])
         seconds, day_first = read_dates(self.table, key, self.options.day_first, feature.get("day_first"))
-        known = seconds[~np.isnan(seconds)]
+        known = seconds[self.training_rows]
+        known = known[~np.isnan(known)]
         feature.setdefault("day_first", day_first)
         feature.setdefault("origin", float(known.min()) if len(known) else 0)  # near 0, float16 tells most dates apart
         return seconds
@@ -148,8 +152,8 @@ class Features:
         places = self.table.column(query, np.int16, feature["categories"])
         block[places >= 0, places[places >= 0]] = 1
         if (new := (places < 0).nonzero()[0]).size:
-            self.nodes.notes.append(
-                f"Warning: {len(new):,} nodes count as of no {feature['name']}, as the checkpoint does not know "
+            self.nodes.note_unknown_values(
+                f"{len(new):,} nodes count as of no {feature['name']}, as training does not know "
                 f"theirs, such as {self._cell(feature, new[0])!r}"
             )
 

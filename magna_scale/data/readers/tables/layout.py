@@ -1,5 +1,6 @@
 """Which files of a folder hold each type's nodes, features and edges."""
 
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from magna_scale.data.readers.tables.files import (
     visible_files,
 )
 from magna_scale.data.readers.tables.options import Tables
+from magna_scale.errors import InputError
+from magna_scale.files import same_file
 
 
 class Layout:
@@ -49,11 +52,22 @@ class Layout:
         return [path for path in visible_files(self.folder) if path not in used]
 
     def holds(self, path: Path) -> bool:
-        """Whether a file there would be one of the tables, or a part of one."""
-        folder, path = self.folder.resolve(), path.resolve()
-        if not path.is_relative_to(folder):
-            return False
-        relative = path.relative_to(folder)
+        """Whether a file there would be one of the tables, or a part of one, under any name."""
+        files: list[Path] = []
+        with suppress(InputError):  # the graph that a checkpoint was trained on may be gone
+            files = self.files()
+        if any(same_file(path, file) for file in files):
+            return True
+        folders = {self.folder} | {above for file in files for above in file.parents if self.folder in above.parents}
+        place = path.parent.resolve() / path.name
+        return any(
+            self._names(folder.relative_to(self.folder) / place.relative_to(folder.resolve()))
+            for folder in folders  # each may be a link
+            if place.is_relative_to(folder.resolve())
+        )
+
+    def _names(self, relative: Path) -> bool:
+        """Whether the keys would take a file at this place in the folder for a table, or for a part of one."""
         tables = [(name or "nodes", each.nodes) for name, each in self.node_types.items()]
         tables += [(name or "edges", each.edges) for name, (_, _, each) in self.edge_types.items()]
         tables += [("", each.features) for each in self.node_types.values() if each.features]

@@ -9,10 +9,11 @@ from magna_scale.data.readers.splitting import hashed_split
 from magna_scale.data.readers.tables.dates import read_dates
 from magna_scale.data.readers.tables.doubts import class_doubts
 from magna_scale.data.readers.tables.numbers import LIKE_A_GAP
-from magna_scale.data.readers.tables.options import Tables
+from magna_scale.data.readers.tables.options import HASH_KEYS, Tables
 from magna_scale.data.readers.tables.table import EXPONENT, INTEGER, ROUNDED_REMEDY, Expression, Table, is_integer
 from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.source import SPLITS
+from magna_scale.data.sql import literal
 from magna_scale.errors import InputError, listing
 
 FIRSTS = "SELECT min(rowid) FROM listed GROUP BY id"
@@ -27,6 +28,8 @@ class Nodes:
     ) -> None:
         """With a checkpoint's ``classes``, the table needs no labels. Without a ``task``, it has none."""
         self.table, self.options, self.notes = table, options, notes
+        self.visible: np.ndarray | None = None  # unless a checkpoint has the vocabularies
+        self.unknown_classes: list[str] = []  # which are numbered after a checkpoint's
         self.skipped = [text for name in options.unlabelled or () for text in _spellings(name)]
         self.id, self.labelled = table.require(options.id_column, "id_column"), task is not None
         if task == "multiclass" and len(options.label_columns) > 1:
@@ -107,20 +110,57 @@ class Nodes:
         """The classes, unless a checkpoint has them ``known``; and each node's number of one, or −1."""
         classes = self._classes() if known is None else known
         names = list(map(str, classes))
-        strange = self.table.rows(
-            "SELECT label, count(*) FROM nodes WHERE NOT list_contains($1, label) GROUP BY label ORDER BY label",
-            names + self.skipped,
-        )
-        if strange:
-            self.notes.append(
-                f"Warning: {sum(count for _, count in strange):,} nodes count as unlabelled, and are in no score, as "
-                f"the checkpoint does not know their classes: {listing(name for name, _ in strange)}"
-            )
+        if known is not None and self.label is not None:
+            self.note_unknown_classes("SELECT label AS name FROM nodes", names + self.skipped)
+        names += self.unknown_classes
         query = "SELECT coalesce(list_position($1, label), 0) - 1 AS number FROM nodes ORDER BY node"
         labels = self.table.column(query, np.int16, names)
         counts = np.sum([np.bincount(b + 1, minlength=len(names) + 1)[1:] for b in self.table.scratch.split(labels)], 0)
         self.notes.append(f"Classes: {listing((f'{name} ({n:,})' for name, n in zip(names, counts, strict=True)), 50)}")
         return classes, labels
+
+    def note_unknown_classes(self, query: str, known: list[str]) -> None:
+        """Find those that ``query`` gives as ``name``, and that a checkpoint lacks."""
+        assert self.label is not None
+        unknown = f"SELECT name FROM ({query}) WHERE name NOT IN ({', '.join(map(literal, known))})"
+        self.unknown_classes = self.table.distinct(unknown, self.label, "Correct the labels, or leave the column out")
+        if self.unknown_classes:
+            self.notes.append(
+                f"Warning: the checkpoint cannot predict {listing(self.unknown_classes)}, so each score counts that "
+                "as a mistake wherever it is a node's label"
+            )
+
+    def rows_of(self, nodes: np.ndarray) -> np.ndarray:
+        """The table's rows for those of ``nodes`` that have one."""
+        listed = nodes[nodes < self.kept]
+        return listed if self.kept == self.listed else self.firsts()[listed]
+
+    def fit_on(self, visible: np.ndarray) -> None:
+        """From now on, vocabularies come from these nodes alone, [N] bool."""
+        self.visible = visible
+        self.table.connection.register("visible_places", {"place": self.rows_of(visible.nonzero()[0])})
+        self.table.rows("CREATE TABLE visible AS FROM visible_places")
+        self.table.connection.unregister("visible_places")
+
+    def note_unknown_values(self, text: str) -> None:
+        """On the training graph it is usual that some values occur only among the held-out nodes."""
+        self.notes.append(f"Warning: {text}" if self.visible is None else text)
+
+    def check_split_keys(self) -> None:
+        """Refuse a key of the hashed split that something else overrules."""
+        options = self.options
+        keys: tuple[str, ...]
+        if options.split_dates:
+            decider, keys = "data.tables.split_dates", HASH_KEYS
+        elif options.split_by_date is not None:
+            decider, keys = "data.tables.split_by_date", ("split_seed",)
+        elif self.split is not None:
+            decider, keys = f"the column {self.table.names[self.split]!r}", HASH_KEYS
+        else:
+            return
+        for key in keys:
+            if key in options.changes():
+                raise InputError(f"data.tables.{key} has no effect, since {decider} decides the split; drop either.")
 
     def splits(self, labels: np.ndarray, by_date: np.ndarray | None) -> dict[str, np.ndarray]:
         """``by_date`` has each node's place in ``SPLITS``, if a date decides that."""
@@ -176,6 +216,16 @@ class Nodes:
                 duplicate_ids="first",
             )
         self.notes.append(f"Rows left out, as they repeat an id: {count:,}")
+
+
+def numbered(query: str) -> str:
+    """A query of the table's rows, with each one's ``place``."""
+    return f"SELECT row_number() OVER () - 1 AS place, * FROM ({query})"
+
+
+def only_visible(query: str) -> str:
+    """Of a query with a ``place``, the rows that ``Nodes.fit_on`` was given."""
+    return f"FROM ({query}) SEMI JOIN visible USING (place)"
 
 
 def stored_ids(table: Table, nodes: str, as_text: bool) -> dict[str, np.ndarray]:

@@ -1,7 +1,8 @@
 """The ``data.tables`` keys. It imports no torch."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
 
 from magna_scale.errors import InputError, check_choice, check_fraction, listing
@@ -14,6 +15,8 @@ Types = dict[str, dict[str, Any] | None]
 ROLES = "category_columns", "token_columns", "text_columns", "date_columns"
 LISTS = "ignore_columns", *ROLES, "edge_columns", "unlabelled", "node_header", "edge_header", "split_dates"
 TYPE_KEYS = "node_types", "edge_types", "label_type"
+SHARE_KEYS = "valid_share", "test_share"
+HASH_KEYS = "split_seed", *SHARE_KEYS
 ENDS = "source_type", "target_type"
 
 
@@ -64,7 +67,7 @@ class Tables:
         valid_share: The share that the hash gives to validation.
         test_share: The share that the hash gives to test.
         split_by_date: A column of dates that splits the labelled nodes in those shares: the oldest are for training,
-            and the newest for test.
+            and the newest for test. Later nodes are kept out of training and of validation.
         split_dates: The dates on which validation and test begin, in the place of the shares.
         node_types: For each type of node, by name, those of these keys that are its own.
         edge_types: For each table of edges, by name, its source_type and target_type, and keys of its own.
@@ -109,6 +112,15 @@ class Tables:
     @property
     def label_columns(self) -> list[object]:
         return [self.label_column] if isinstance(self.label_column, str) else list(self.label_column)
+
+    @property
+    def splits_by_date(self) -> bool:
+        return next(iter(self.of_node_types().values())).split_by_date is not None
+
+    def changes(self, other: "Tables | None" = None) -> dict[str, Any]:
+        """The keys that differ from ``other``'s, or from the defaults, as JSON would hold them."""
+        ours, theirs = (json.loads(json.dumps(asdict(each), default=str)) for each in (self, other or Tables()))
+        return {key: value for key, value in ours.items() if value != theirs[key]}
 
     def of_node_types(self) -> dict[str, Self]:
         """The labelled type comes first. A graph without types has one, whose name is empty."""

@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from magna_scale.data.convert import ROWS_PER_BLOCK, is_labelled
+from magna_scale.data.convert import is_labelled
 from magna_scale.data.node_types import EdgeSet, NodeSet, joined
 from magna_scale.data.readers.tables.columns import describe, find_features, is_dense
 from magna_scale.data.readers.tables.date_split import DateSplit
@@ -27,7 +27,8 @@ from magna_scale.data.readers.tables.targets import read_targets
 from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.schema import EdgeSchema, Feature, Schema
 from magna_scale.data.scratch import Scratch
-from magna_scale.data.source import SPLITS, RawGraph, split_warnings
+from magna_scale.data.source import SPLITS, RawGraph, visible_nodes
+from magna_scale.data.statistics import known_means
 from magna_scale.errors import InputError, listing
 
 
@@ -44,7 +45,7 @@ class TableReader:
         self.connection, self.scratch, self.layout = connection, scratch, layout
         self.use_features, self.given = use_features, given
         self.owners = {name: f"type_{place}" for place, name in enumerate(layout.node_types)}
-        self.schema = Schema(classes=[], relations=None, features=[], means=[])
+        self.schema = Schema(classes=[], relations=None, features=[], means=[], offsets=[])
         self.notes: list[str] = []
         self._own_notes: list[str] = []  # of the table that is being read
         if given is not None and given.get("edge_types", {"": given}).keys() != layout.edge_types.keys():
@@ -60,6 +61,8 @@ class TableReader:
         labelled, known = nodes[first], None if given is None else given["classes"]
         assert labelled is not None
         with self._about("node_types", first):
+            if given is None:
+                labelled.check_split_keys()
             names: Any = known
             classes, labels = (
                 labelled.labels(known) if task == "multiclass" else read_targets(labelled, task, names, added[first])
@@ -69,22 +72,27 @@ class TableReader:
         schema["classes"] = classes
         if task != "multiclass":
             schema["task"] = task
-        later, taught = {}, {first: splits["train"]}  # the latter are the nodes that statistics come from
+        counts = {name: added[name] + (0 if each is None else each.kept) for name, each in nodes.items()}
+        periods = {name: np.zeros(count, np.int8) for name, count in counts.items()}
         if dated is not None:
             schema["split_dates"], schema["split_day_first"] = dated.starts, dated.day_first
             for name, each in nodes.items():
                 with self._about("node_types", name):
-                    later[name] = dated.is_later(each, added[name] + (0 if each is None else each.kept))
-                taught.setdefault(name, (~later[name]).nonzero()[0])
-        sets = {name: self._features(name, each, added[name], taught.get(name)) for name, each in nodes.items()}
-        pairs = [self._edge_set(name, each) for name, each in edges.items()]
+                    periods[name] = dated.periods(each, counts[name])
+        period = np.concatenate([*periods.values()])
+        visible = {name: each == 0 for name, each in periods.items()}
+        visible[first] &= visible_nodes(counts[first], splits, None)
+        train = {name: splits["train"] if name == first else each.nonzero()[0] for name, each in visible.items()}
+        sets = {
+            name: self._features(name, each, added[name], train[name], visible[name]) for name, each in nodes.items()
+        }
+        pairs = [self._edge_set(name, each, visible) for name, each in edges.items()]
         for name, each in nodes.items():
             if each is not None:
                 self._doubt_rows(name, each, np.asarray(sets[name].dense), pairs)
         for name, table in ((name, each.table) for name, each in edges.items()):
             with self._about("edge_types", name):
                 self._own_notes += [f"Warning: {doubt}" for doubt in folder_doubts(table)] + table.warnings
-        self.notes += split_warnings(labels, splits["train"], classes) if given is None else []
         graph = RawGraph(
             features=sets[first].dense,
             sparse=list(sets[first].sparse),
@@ -92,7 +100,9 @@ class TableReader:
             labels=labels,
             edges=pairs[0].edges,
             splits=splits,
-            later=np.concatenate([*later.values()]).nonzero()[0] if later else None,
+            later=None if dated is None else np.flatnonzero(period > 0),
+            latest=None if dated is None else np.flatnonzero(period > 1),
+            unknown_classes=labelled.unknown_classes,
             num_classes=len(classes),
             directed=pairs[0].directed,
             origin=dict.fromkeys(["features", "labels", "edges", "edge_attr", *SPLITS], str(layout.folder)),
@@ -171,8 +181,8 @@ class TableReader:
             )
         return added
 
-    def _features(self, name: str, nodes: Nodes | None, added: int, train: np.ndarray | None) -> NodeSet:
-        """Without ``train``, the statistics come from all nodes."""
+    def _features(self, name: str, nodes: Nodes | None, added: int, train: np.ndarray, visible: np.ndarray) -> NodeSet:
+        """Statistics come from the nodes ``train``, and vocabularies from the ``visible`` [N] ones."""
         if nodes is None:
             if any(self._known(name, "features") + self._known(name, "sparse")):
                 raise InputError(f"The checkpoint needs the features of the type {name}; add its table.")
@@ -182,6 +192,7 @@ class TableReader:
             if self.given is not None:
                 dense, sparse = self._known(name, "features"), self._known(name, "sparse")
             else:
+                nodes.fit_on(visible)
                 dense, sparse = find_features(nodes, files) if self.use_features else ([], [])
             for feature in dense + sparse:
                 if feature["kind"] != "file" and column_key(feature["name"]) not in nodes.table.names:
@@ -189,8 +200,8 @@ class TableReader:
                         f"{nodes.table.path} has no column {feature['name']!r}, which the checkpoint needs; add it."
                     )
             parts = self._files_of(dense, [each for each in files if is_dense(each[0])])
-            reader = Features(nodes, parts)
-            matrix = reader.read(dense, added)
+            reader = Features(nodes, parts, train if self.given is None else None)
+            matrix = reader.read(dense, added, self._known_offsets(dense))
             parts = self._files_of(sparse, [each for each in files if not is_dense(each[0])])
             columns = SparseColumns(nodes, added, train)
             blocks = tuple(columns.read(feature, parts.get(feature["name"], [])) for feature in sparse)
@@ -198,7 +209,7 @@ class TableReader:
 
             offsets = np.zeros(matrix.shape[1]) if reader.offsets is None else reader.offsets.astype(np.float64)
             if self.given is None:
-                means = (_means(matrix, np.arange(len(matrix)) if train is None else train) + offsets).tolist()
+                means = (known_means(matrix, train) + offsets).tolist()
             else:
                 means = self.given["means"][len(self.schema["means"]) :][: matrix.shape[1]]
             if options.fill_gaps is not None:
@@ -212,6 +223,7 @@ class TableReader:
             feature["node_type"] = name
         self.schema["features"] += dense
         self.schema["means"] += means
+        self.schema["offsets"] += offsets.tolist()
         if sparse:
             self.schema.setdefault("sparse", []).extend(sparse)
         return NodeSet(matrix, blocks, reader.offsets)
@@ -219,6 +231,13 @@ class TableReader:
     def _known(self, name: str, kind: str) -> list[Feature]:
         given: Any = self.given or {}
         return [copy.copy(feature) for feature in given.get(kind, []) if feature.get("node_type", "") == name]
+
+    def _known_offsets(self, dense: list[Feature]) -> np.ndarray | None:
+        """A checkpoint's, for the type that is being read. An earlier one left them to each graph."""
+        if self.given is None or "offsets" not in self.given:
+            return None
+        start = len(self.schema["offsets"])
+        return np.array(self.given["offsets"][start : start + sum(feature["width"] for feature in dense)])
 
     def _files_of(self, features: list[Feature], files: list[list[Path]]) -> dict[str, list[Path]]:
         """By their order, since another graph's files may have other names."""
@@ -232,11 +251,11 @@ class TableReader:
             )
         return dict(zip(names, files, strict=False))
 
-    def _edge_set(self, name: str, edges: Edges) -> EdgeSet:
+    def _edge_set(self, name: str, edges: Edges, visible: dict[str, np.ndarray]) -> EdgeSet:
         (source, target, options), given = self.layout.edge_types[name], self._edge_schema(name)
         with self._about("edge_types", name):
             relations = edges.relations() if given is None else given["relations"]
-            pairs, types, edge_attr = edges.read(relations)
+            pairs, types, edge_attr = edges.read(relations, (visible[source], visible[target]))
         own: EdgeSchema = self.schema
         if name:
             own = self.schema.setdefault("edge_types", {})[name] = EdgeSchema(relations=None)
@@ -262,13 +281,3 @@ class TableReader:
             first += sets[name].dense.shape[0]
         as_text = any(each is not None and each.table.types[each.id] == "VARCHAR" for each in nodes.values())
         return stored_ids(table, f"({' UNION ALL '.join(parts)})", as_text)
-
-
-def _means(matrix: np.ndarray, train: np.ndarray) -> np.ndarray:
-    """Over the training nodes that have a value, and 0 if none has."""
-    sums, counts = np.zeros((2, matrix.shape[1]))
-    for start in range(0, len(train), ROWS_PER_BLOCK):
-        block = matrix[train[start : start + ROWS_PER_BLOCK]]
-        sums += np.nansum(block, axis=0, dtype=np.float64)
-        counts += (~np.isnan(block)).sum(axis=0)
-    return (sums / counts.clip(min=1)).astype(np.float32)

@@ -24,7 +24,7 @@ from magna_scale.data.store import MANIFEST, Store
 from magna_scale.errors import InputError
 from magna_scale.files import check_space
 
-READER_VERSION = 2  # it rises whenever the same files can give another store
+READER_VERSION = 3  # it rises whenever the same files can give another store
 # DuckDB must fetch no extension, and must hash the nodes and not the edges, whose number it only guesses.
 SETTINGS = {"autoinstall_known_extensions": "false", "disabled_optimizers": "join_order,build_side_probe_side"}
 FIRST_KEYS = {
@@ -54,9 +54,9 @@ class TableSource:
     def download(self) -> None:
         """There is nothing to fetch."""
 
-    def signature(self) -> list[object]:
+    def signature(self, reader_version: int = READER_VERSION) -> list[object]:
         task = [self.task] * (self.task != "multiclass" and self.schema is None)
-        return [*self._signature(self.layout.files(), self._keys()), READER_VERSION, *task]
+        return [*self._signature(self.layout.files(), self._keys()), reader_version, *task]
 
     def earlier_signatures(self) -> list[list[object]]:
         """What these files and options were to each earlier reader. The first did not look into linked folders."""
@@ -67,7 +67,8 @@ class TableSource:
             if not any((self.folder / above).is_symlink() for above in file.relative_to(self.folder).parents[:-2])
             and (file.suffix.lower() != ".npy" or file.name == FEATURE_FILE)
         ]
-        return [] if options.pop("decimal_point") else [self._signature(files, options)]
+        first = [] if options.pop("decimal_point") else [self._signature(files, options)]
+        return [*first, *map(self.signature, range(2, READER_VERSION))]
 
     def was_read_earlier_into(self, store: Store) -> bool:
         """Whether an earlier reader made ``store``, and no file was written since. A careful copy keeps these times."""
@@ -95,6 +96,7 @@ class TableSource:
             connection.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")  # and not the machine's
             graph = TableReader(connection, scratch, self.layout, self.use_features, self.schema).read(self.task)
         graph.reader_version = READER_VERSION
+        graph.table_keys = self.options.changes()
         shutil.rmtree(scratch.folder / COPIES, ignore_errors=True)
         if self.signature() != before:
             raise InputError(f"The tables in {self.folder} changed while they were read; run this again.")

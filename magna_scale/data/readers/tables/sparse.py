@@ -10,7 +10,7 @@ import numpy as np
 
 from magna_scale.data.readers.tables import hashed_text
 from magna_scale.data.readers.tables.lists import list_items, separators_of
-from magna_scale.data.readers.tables.nodes import IDS, Nodes
+from magna_scale.data.readers.tables.nodes import IDS, Nodes, numbered, only_visible
 from magna_scale.data.readers.tables.numbers import is_gap
 from magna_scale.data.readers.tables.table import as_text
 from magna_scale.data.readers.tables.text import column_key
@@ -28,8 +28,7 @@ Pairs = Iterable[tuple[np.ndarray, np.ndarray]]  # blocks of rows, and of their 
 class SparseColumns:
     """Reading a feature whose width is still 0 fills in its vocabulary and statistics."""
 
-    def __init__(self, nodes: Nodes, added: int, train: np.ndarray | None) -> None:
-        """Without ``train``, the statistics come from all nodes."""
+    def __init__(self, nodes: Nodes, added: int, train: np.ndarray) -> None:
         self.nodes, self.table, self.count, self.train = nodes, nodes.table, nodes.kept + added, train
 
     def read(self, feature: Feature, files: list[Path]) -> "csr_array":
@@ -52,7 +51,7 @@ class SparseColumns:
     def _text(self, feature: Feature) -> "csr_array":
         counts = self._kept(hashed_text.term_counts(self.table.texts(key := column_key(feature["name"]))))
         if not feature["width"]:
-            hashed_text.learn_terms(counts if self.train is None else counts[self.train], feature)
+            hashed_text.learn_terms(counts[self.train], feature)
         if not feature["width"]:
             raise self.table.refusal(
                 key, "has no word for any training node", "Take it out of data.tables.text_columns"
@@ -63,7 +62,7 @@ class SparseColumns:
         table, key, single = self.table, column_key(feature["name"]), feature["kind"] == "category"
         text = table.name(key, feature["categories"], mixed=True) if single else table.text(key, mixed=True)
         text = as_text if table.types[key].endswith("]") else text
-        cells = f"FROM (SELECT row_number() OVER () - 1 AS place, cell FROM ({table.select({'cell': (key, text)})}))"
+        cells = f"FROM ({numbered(table.select({'cell': (key, text)}))})"
         pairs = f"SELECT place, cell AS token {cells}"
         if not single:
             if "separators" not in feature:
@@ -74,7 +73,7 @@ class SparseColumns:
             )
         title = f"{table.path}: column {feature['name']!r}"
         if not feature["width"]:
-            query = f"SELECT DISTINCT token FROM ({pairs}) LIMIT {MOST_TOKENS + 1}"
+            query = f"SELECT DISTINCT token {only_visible(pairs)} LIMIT {MOST_TOKENS + 1}"
             _learn_tokens(feature, [token for (token,) in table.rows(query)], title)
         blocks = ((block["place"], block["token"]) for block in table.stream(pairs))
         return self._marked(feature, blocks, self.nodes.listed)
@@ -94,9 +93,11 @@ class SparseColumns:
             self.nodes.notes.append(f"Warning: {missing:,} nodes are not in {files[0].name}, and have no tokens")
         lists = [tokens for node, (_, tokens) in zip(nodes, entries, strict=True) if node >= 0]
         tokens = np.array([str(token) for each in lists for token in each], object)
+        owners = nodes[nodes >= 0].repeat(list(map(len, lists)))
         if not feature["width"]:
-            _learn_tokens(feature, {*tokens}, str(files[0]))
-        return self._marked(feature, [(nodes[nodes >= 0].repeat(list(map(len, lists))), tokens)], self.count)
+            assert self.nodes.visible is not None
+            _learn_tokens(feature, {*tokens[self.nodes.visible[owners]]}, str(files[0]))
+        return self._marked(feature, [(owners, tokens)], self.count)
 
     def _marked(self, feature: Feature, pairs: Pairs, rows: int) -> "csr_array":
         """1 for each token that a row has, however often."""
@@ -110,8 +111,8 @@ class SparseColumns:
             if len(new := tokens[columns < 0]):
                 strange, example = strange + len(new), new[0]
         if strange:
-            self.nodes.notes.append(
-                f"Warning: {strange:,} values of {feature['name']} count for nothing, as the checkpoint does not know "
+            self.nodes.note_unknown_values(
+                f"{strange:,} values of {feature['name']} count for nothing, as training does not know "
                 f"them, such as {example!r}"
             )
         entries = np.concatenate(found, axis=1)
@@ -141,7 +142,9 @@ def _learn_tokens(feature: Feature, tokens: Iterable[str], title: str) -> None:
             "ones instead, or give the rows as a plain column of lists, or as a .npy file."
         )
     if not 0 < feature["width"] <= MOST_TOKENS:
-        problem = f"over {MOST_TOKENS:,} different values; leave out the rarest" if feature["width"] else "no token"
+        problem = f"over {MOST_TOKENS:,} different values; leave out the rarest"
+        if not feature["width"]:
+            problem = "no token for any training node; add some"
         raise InputError(f"{title} holds {problem}, or do not use it as a feature.")
 
 

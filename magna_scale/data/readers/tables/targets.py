@@ -23,7 +23,8 @@ def read_targets(nodes: Nodes, task: str, names: list[str] | None, added: int) -
         names, targets = _from_columns(nodes, task, names, added)
     if task == "multilabel":
         counts = np.sum([(block == 1).sum(axis=0) for block in nodes.table.scratch.split(targets)], axis=0)
-        nodes.notes.append(f"Labels: {listing((f'{name} ({n:,})' for name, n in zip(names, counts, strict=True)), 50)}")
+        counted = zip(names + nodes.unknown_classes, counts, strict=True)
+        nodes.notes.append(f"Labels: {listing((f'{name} ({n:,})' for name, n in counted), 50)}")
     else:
         nodes.notes.append(f"Numeric targets: {listing(names)}")
     sample = targets[:: len(targets) // SAMPLE_ROWS + 1]
@@ -107,12 +108,13 @@ def _from_lists(nodes: Nodes, names: list[str] | None, added: int) -> tuple[list
         names = table.distinct(f"SELECT name {pairs}", nodes.label, remedy)
         if not names:
             raise table.refusal(nodes.label, "holds no label", remedy)
-    elif strange := table.rows(f"SELECT DISTINCT name {pairs} AND NOT list_contains($1, name) ORDER BY 1", names):
-        nodes.notes.append(f"Warning: the checkpoint does not know the labels {listing(name for (name,) in strange)}")
-    targets = table.scratch.zeros((nodes.kept + added, len(names)), np.float32)
+    else:
+        nodes.note_unknown_classes(f"SELECT name {pairs}", names)
+    columns = names + nodes.unknown_classes
+    targets = table.scratch.zeros((nodes.kept + added, len(columns)), np.float32)
     targets[:] = np.nan
     for block in table.stream(f"SELECT node {known}"):
         targets[block["node"]] = 0
-    for block in table.stream(f"SELECT node, list_position($1, name) - 1 AS place {pairs} AND place >= 0", names):
+    for block in table.stream(f"SELECT node, list_position($1, name) - 1 AS place {pairs} AND place >= 0", columns):
         targets[block["node"], block["place"]] = 1
     return names, targets

@@ -1,0 +1,82 @@
+"""The statistics by which features are scaled. None of them reads a validation or test node, or an edge of one."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from magna_scale.data import paging
+from magna_scale.data.schema import NodeType
+
+MOST_ROWS = 2**16
+MOST_CELLS = 2**23  # of a block
+
+
+def statistics_rows(
+    node_types: list[NodeType], node_type: np.ndarray | None, train: np.ndarray
+) -> Iterator[tuple[np.ndarray, slice]]:
+    """For each type of node, the rows that count and its dense columns. A type without labels counts in full."""
+    if node_type is None:
+        yield train, slice(None)
+        return
+    start = 0
+    for place, each in enumerate(node_types):
+        columns = slice(start, start + each["num_dense"])
+        start = columns.stop
+        if each["num_dense"]:
+            yield (np.flatnonzero(node_type == place) if place else train), columns
+
+
+def column_statistics(blocks: Callable[[], Iterator[np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and deviation in float32, from two passes. A constant column has deviation 1."""
+    count = 0
+    total = np.float64(0)
+    for block in blocks():
+        count += len(block)
+        total = total + block.sum(axis=0, dtype=np.float64)
+    mean = np.asarray(total / max(count, 1))
+    squares = sum(np.square(block - mean).sum(axis=0) for block in blocks())
+    std = np.sqrt(squares / max(count, 1)).astype(np.float32)
+    std[std == 0] = 1
+    return mean.astype(np.float32), std
+
+
+def row_blocks(matrix: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """At least one block. Their sizes do not depend on the memory budget, so neither does a sum's rounding."""
+    num_blocks = -(-max(len(rows), 1) // _block_rows(matrix))
+    for block in np.array_split(rows, num_blocks):
+        if isinstance(matrix, np.memmap) and paging.exceeds_cache(matrix.nbytes):
+            paging.request(matrix, block)
+        yield matrix[block]
+
+
+def edge_blocks(edge_attr: np.ndarray, rowptr: np.ndarray, col: np.ndarray, kept: np.ndarray) -> Iterator[np.ndarray]:
+    """At least one block of the features of the edges between ``kept`` [N] nodes."""
+    step = _block_rows(edge_attr)
+    for start in range(0, max(len(col), 1), step):
+        edges = np.arange(start, min(start + step, len(col)))
+        dst = rowptr.searchsorted(edges, "right") - 1
+        yield edge_attr[edges[kept[col[edges]] & kept[dst]]]
+
+
+def known_means(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Each column's mean over those of ``rows`` that have a value, and 0 if none has."""
+    sums, counts = np.zeros((2, matrix.shape[1]))
+    for block in row_blocks(matrix, rows):
+        sums += np.nansum(block, axis=0, dtype=np.float64)
+        counts += (~np.isnan(block)).sum(axis=0)
+    return (sums / counts.clip(min=1)).astype(np.float32)
+
+
+def sizes_keeping_zeros(features: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which columns hold only 0 and 1 or mostly 0 in ``rows``, and the root mean square of each one's other values."""
+    counts, ones, squares = np.zeros((3, features.shape[1]))
+    for block in row_blocks(features, rows):
+        counts += np.count_nonzero(block, axis=0)
+        ones += np.count_nonzero(block == 1, axis=0)
+        squares += np.einsum("nf,nf->f", block, block, dtype=np.float64)
+    sparse = (ones == counts) | (2 * counts < len(rows))
+    return sparse, np.sqrt(np.where(counts, squares, 1) / counts.clip(min=1)).astype(np.float32)
+
+
+def _block_rows(matrix: np.ndarray) -> int:
+    return min(MOST_ROWS, max(MOST_CELLS // max(matrix.shape[1], 1), 1))
