@@ -10,9 +10,9 @@ from magna_scale.data.array_writer import ArrayWriter
 from magna_scale.data.external_sort import fits_in_memory
 from magna_scale.data.schema import NodeType, feature_title
 from magna_scale.data.scratch import Scratch
-from magna_scale.data.source import SPLITS, RawGraph, check_range, numbered_blocks
+from magna_scale.data.source import SPLITS, RawGraph, check_range, numbered_blocks, visible_nodes
 from magna_scale.data.sparse_features import write_sparse
-from magna_scale.data.statistics import column_statistics, row_blocks, statistics_rows
+from magna_scale.data.statistics import column_statistics, edge_statistics, row_blocks, statistics_rows
 from magna_scale.data.topology import Topology
 from magna_scale.errors import InputError
 from magna_scale.tasks.scores import TASKS
@@ -138,7 +138,7 @@ def _halved(graph: RawGraph, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarra
 
 
 def write_statistics(node_types: list[NodeType], out: ArrayWriter) -> None:
-    """Of the dense features in ``out``, for each type of node over its ``statistics_rows``."""
+    """Of the dense features in ``out``, for each type of node over its ``statistics_rows``, and of the edges'."""
     features = out.array("features")
     node_type = out.array("node_type") if node_types else None
     mean = np.empty(features.shape[1], np.float32)
@@ -148,3 +148,9 @@ def write_statistics(node_types: list[NodeType], out: ArrayWriter) -> None:
         mean[columns], std[columns] = (each[columns] for each in statistics)
     out.append("feature_mean", mean)
     out.append("feature_std", std)
+    if "edge_attr" in out.names:
+        later = out.array("later") if "later" in out.names else None
+        visible = visible_nodes(len(features), {split: out.array(split) for split in SPLITS}, later)
+        mean, std = edge_statistics(out.array("edge_attr"), out.array("rowptr"), out.array("col"), visible)
+        out.append("edge_mean", mean)
+        out.append("edge_std", std)

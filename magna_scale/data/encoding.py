@@ -1,13 +1,12 @@
 """All that turns a graph into a network's input, and its output into names."""
 
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from magna_scale.data.schema import NodeType, Schema
-from magna_scale.data.statistics import column_statistics, edge_blocks, sizes_keeping_zeros, statistics_rows
+from magna_scale.data.statistics import sizes_keeping_zeros, statistics_rows
 from magna_scale.data.store import Store
 from magna_scale.data.topology import DIRECTIONS
 from magna_scale.errors import InputError, listing
@@ -208,8 +207,7 @@ def _sparse_fields(store: Store) -> dict[str, Any]:
 def _edge_scaling(store: Store) -> tuple[tuple[float, ...], ...] | None:
     if store.edge_attr is None:
         return None
-    blocks = partial(edge_blocks, store.edge_attr, store.rowptr, store.col, store.visible_nodes())
-    return tuple(tuple(each.tolist()) for each in column_statistics(blocks))
+    return tuple(tuple(each.tolist()) for each in store.edge_statistics())
 
 
 def _keeping_zeros(store: Store, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

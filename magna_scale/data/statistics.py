@@ -49,13 +49,19 @@ def row_blocks(matrix: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
         yield matrix[block]
 
 
-def edge_blocks(edge_attr: np.ndarray, rowptr: np.ndarray, col: np.ndarray, kept: np.ndarray) -> Iterator[np.ndarray]:
-    """At least one block of the features of the edges between ``kept`` [N] nodes."""
+def edge_statistics(
+    edge_attr: np.ndarray, rowptr: np.ndarray, col: np.ndarray, visible: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """As ``column_statistics``, over the edges between ``visible`` [N] nodes."""
     step = _block_rows(edge_attr)
-    for start in range(0, max(len(col), 1), step):
-        edges = np.arange(start, min(start + step, len(col)))
-        dst = rowptr.searchsorted(edges, "right") - 1
-        yield edge_attr[edges[kept[col[edges]] & kept[dst]]]
+
+    def blocks() -> Iterator[np.ndarray]:
+        for start in range(0, max(len(col), 1), step):
+            edges = np.arange(start, min(start + step, len(col)))
+            dst = rowptr.searchsorted(edges, "right") - 1
+            yield edge_attr[edges[visible[col[edges]] & visible[dst]]]
+
+    return column_statistics(blocks)
 
 
 def known_means(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:

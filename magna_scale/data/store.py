@@ -16,6 +16,7 @@ from magna_scale.data.schema import NodeType, Schema
 from magna_scale.data.scratch import Scratch
 from magna_scale.data.source import SPLITS, RawGraph, visible_nodes
 from magna_scale.data.sparse_features import SparseFeatures, arrays_of
+from magna_scale.data.statistics import edge_statistics
 from magna_scale.data.topology import DIRECTIONS
 from magna_scale.errors import InputError
 from magna_scale.files import atomic, check_space
@@ -116,6 +117,13 @@ class Store:
 
     def visible_nodes(self) -> np.ndarray:
         return visible_nodes(self.num_nodes, self.splits, self.later)
+
+    def edge_statistics(self) -> tuple[np.ndarray, np.ndarray]:
+        """The means and deviations of the edge features. Before format 6, the stored ones count held-out edges too."""
+        assert self.edge_attr is not None
+        if self.manifest["format_version"] < 6:
+            return edge_statistics(self.edge_attr, self.rowptr, self.col, self.visible_nodes())
+        return self._arrays["edge_mean"], self._arrays["edge_std"]
 
     @property
     def row_bytes(self) -> float:

@@ -11,7 +11,7 @@ from ogb_files import write_ogb
 
 import magna_scale
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 def blocks(page, language):
