@@ -143,8 +143,9 @@ def _is_abandoned(temporary: Path, host: str | None, process: str | None) -> boo
 def _remove_free_lock(path: Path) -> None:
     """It raises an OSError if the lock is held."""
     lock = _lock_of(path)
-    with lock.acquire(blocking=False):
-        Path(lock.lock_file).unlink()
+    if Path(lock.lock_file).exists():
+        with lock.acquire(blocking=False):
+            Path(lock.lock_file).unlink()
 
 
 def _lock_of(path: Path) -> "BaseFileLock":

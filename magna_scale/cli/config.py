@@ -288,7 +288,7 @@ def _with_moved_paths(args: Iterable[str]) -> Iterator[str]:
         run = RunDirectory(file.parent)
         with suppress(InputError, KeyError, TypeError):  # it is no run's, or the parser will say what is wrong
             data = yaml.safe_load(file.read_text(encoding="utf-8"))["data"]
-            for key, path in moved_paths(data, recorded_run_dir(run.last), run.path.resolve()).items():
+            for key, path in moved_paths(data, recorded_run_dir(run.last), run.last).items():
                 yield f"--data.{key}={path}"
 
 

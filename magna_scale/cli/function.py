@@ -3,8 +3,8 @@
 import json
 import os
 import signal
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,7 +45,7 @@ def fit(
     args += [_flag(key, value) for key, value in (overrides or {}).items()]
     args += [] if run_dir is None else [_flag("trainer.default_root_dir", run_dir)]
     try:
-        with isolate_rng(), printing_messages(), closing(StopRequests()) as requests:
+        with _keeping_random_state(), printing_messages(), closing(StopRequests()) as requests:
             dataset = graph if isinstance(graph, str | os.PathLike) else _stored(graph, args)
             parsed = parse("fit", [*args, _flag("data.dataset", dataset)])
             assert isinstance(parsed, TrainerConfig)
@@ -58,6 +58,21 @@ def fit(
     except Interrupted as stop:
         raise KeyboardInterrupt if stop.signal == signal.SIGINT else SystemExit(128 + stop.signal) from None
     return load(run.best if run.best.exists() else run.last)
+
+
+@contextmanager
+def _keeping_random_state() -> Iterator[None]:
+    """Lightning also notes its seed in the environment, from which each later Trainer would seed the process again."""
+    before = {name: os.environ.get(name) for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")}
+    try:
+        with isolate_rng():
+            yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 def _stored(graph: "Data", args: list[str]) -> os.PathLike:

@@ -214,8 +214,12 @@ def _keeping_zeros(store: Store, mean: np.ndarray, std: np.ndarray) -> tuple[np.
     """Columns of 0 and 1, or mostly of 0, are only divided: by the root mean square of their other values."""
     kept = np.zeros(store.num_dense, bool)
     size = np.ones(store.num_dense, np.float32)
-    for rows, columns in statistics_rows(store.node_types, store.node_type, store.splits["train"]):
-        kept[columns], size[columns] = sizes_keeping_zeros(store.features[:, columns], rows)
+    train = store.splits["train"]
+    unlabelled = store.visible_nodes()[: store.type_starts[1]]
+    unlabelled[train] = False
+    for rows, columns in statistics_rows(store.node_types, store.node_type, train):
+        spare = unlabelled.nonzero()[0] if rows is train else rows[:0]
+        kept[columns], size[columns] = sizes_keeping_zeros(store.features[:, columns], rows, spare)
     kept &= store.feature_offset == 0
     return np.where(kept, 0, mean), np.where(kept, size, std)
 

@@ -9,6 +9,8 @@ from magna_scale.data.schema import NodeType
 
 MOST_ROWS = 2**16
 MOST_CELLS = 2**23  # of a block
+ENOUGH_ROWS = 200  # to tell the typical size of a column that is mostly 0
+WILD = 10  # times that size
 
 
 def statistics_rows(
@@ -73,15 +75,33 @@ def known_means(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return (sums / counts.clip(min=1)).astype(np.float32)
 
 
-def sizes_keeping_zeros(features: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which columns hold only 0 and 1 or mostly 0 in ``rows``, and the root mean square of each one's other values."""
-    counts, ones, squares = np.zeros((3, features.shape[1]))
-    for block in row_blocks(features, rows):
-        counts += np.count_nonzero(block, axis=0)
-        ones += np.count_nonzero(block == 1, axis=0)
-        squares += np.einsum("nf,nf->f", block, block, dtype=np.float64)
-    sparse = (ones == counts) | (2 * counts < len(rows))
+def sizes_keeping_zeros(features: np.ndarray, rows: np.ndarray, spare: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which columns hold only 0 and 1 or mostly 0 in ``rows``, and the root mean square of each one's other values.
+
+    Too few ``rows`` tell neither, so the unlabelled ``spare`` ones then count too, less any wild values.
+    """
+    sums = _entry_sums(features, rows, np.inf)
+    num_rows = len(rows)
+    if num_rows < ENOUGH_ROWS:
+        counts, _, squares = sums
+        limit = np.where(counts, WILD * np.sqrt(squares / counts.clip(min=1)), np.inf)
+        spare = spare[:: len(spare) // MOST_ROWS + 1]
+        sums = sums + _entry_sums(features, spare, limit)
+        num_rows += len(spare)
+    counts, ones, squares = sums
+    sparse = (ones == counts) | (2 * counts < num_rows)
     return sparse, np.sqrt(np.where(counts, squares, 1) / counts.clip(min=1)).astype(np.float32)
+
+
+def _entry_sums(features: np.ndarray, rows: np.ndarray, limit: np.ndarray | float) -> np.ndarray:
+    """Of each column's values up to ``limit`` in size: the counts of all but 0 and of 1, and the sum of squares."""
+    sums = np.zeros((3, features.shape[1]))
+    for block in row_blocks(features, rows):
+        block[np.abs(block) > limit] = 0
+        sums[0] += np.count_nonzero(block, axis=0)
+        sums[1] += np.count_nonzero(block == 1, axis=0)
+        sums[2] += np.einsum("nf,nf->f", block, block, dtype=np.float64)
+    return sums
 
 
 def _block_rows(matrix: np.ndarray) -> int:

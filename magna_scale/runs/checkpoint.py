@@ -16,8 +16,7 @@ from torch.nn.parameter import is_lazy
 import magna_scale
 from magna_scale.data.encoding import CHOICES, Encoding
 from magna_scale.errors import InputError
-from magna_scale.runs.directory import RunDirectory
-from magna_scale.runs.relocation import moved_paths, possible_copy
+from magna_scale.runs.relocation import moved_paths, possible_copy, run_dir_of
 
 KEY = "magna_scale"
 FORMAT_VERSION = 4
@@ -47,13 +46,13 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     """Its config names the data where that is now, if it has been copied or moved along with the run."""
     checkpoint = _load(path)
     entry = checkpoint[KEY]
-    data, run_dir = entry["config"].get("data", {}), _run_dir(path)
+    data = entry["config"].get("data", {})
     if entry["format_version"] < 4 and read_encoding(checkpoint).schema is None:
         data.pop("tables", None)  # they had no effect on other data than tables
-    moved = moved_paths(data, entry.get("run_dir"), run_dir)
+    moved = moved_paths(data, entry.get("run_dir"), path)
     data.update(moved)
     if "dataset" in moved:
-        entry["run_dir"] = str(run_dir)
+        entry["run_dir"] = str(run_dir_of(path))
     return checkpoint
 
 
@@ -65,7 +64,7 @@ def recorded_run_dir(path: Path) -> str | None:
 def dataset_doubt(checkpoint: dict[str, Any], path: Path) -> str | None:
     """Why the dataset that a checkpoint names may not be the one that its user means."""
     data = checkpoint[KEY]["config"].get("data", {})
-    copy = possible_copy(data, checkpoint[KEY].get("run_dir"), _run_dir(path))
+    copy = possible_copy(data, checkpoint[KEY].get("run_dir"), path)
     return None if copy is None else f"{path} was trained on {data['dataset']}, and {copy} may be a copy of that"
 
 
@@ -99,10 +98,6 @@ def _explaining_damage(path: Path) -> Iterator[None]:
             f"{path} is truncated or damaged, or is not a checkpoint of plain values and tensors. "
             f"Copy it again{instead}."
         ) from error
-
-
-def _run_dir(path: Path) -> Path:
-    return RunDirectory.holding(path).path.resolve()
 
 
 def our_entry(checkpoint: Any, name: str = "The checkpoint") -> dict[str, Any]:

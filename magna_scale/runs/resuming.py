@@ -23,7 +23,6 @@ from magna_scale.runs.checkpoint import (
 )
 from magna_scale.runs.data_settings import DataSettings
 from magna_scale.runs.directory import RunDirectory
-from magna_scale.runs.relocation import possible_copy
 from magna_scale.runs.settings import Settings, differences
 
 log = logging.getLogger(__name__)
@@ -54,9 +53,7 @@ def keep_own_store(run: RunDirectory, given: Path | None, data: DataSettings) ->
     if (checkpoint := _latest(run, given)[1]) is None or not checkpoint["global_step"]:
         return
     saved = checkpoint[KEY]
-    trained = saved["config"]["data"]
-    copy = possible_copy(trained, saved.get("run_dir"), run.path.resolve())
-    same_folder = Path(data.dataset) in (Path(trained["dataset"]).absolute(), copy)
+    same_folder = Path(data.dataset) == Path(saved["config"]["data"]["dataset"]).absolute()
     schema = read_encoding(checkpoint).schema
     path = find_store(data.store_dir, saved["fingerprint"], schema) if same_folder else None
     if path and (not status["finished"] or data.source.was_read_earlier_into(Store(path))):

@@ -149,14 +149,17 @@ def test_a_run_that_moves_alone_keeps_its_tables():
     assert len(magna_scale.load("runs/old/graph").predict().ids) == 60
 
 
-def test_a_checkpoint_that_cannot_tell_a_copy_from_the_original_asks(tmp_path, monkeypatch, capsys):
+def test_a_checkpoint_outside_its_run_follows_a_copy_too_or_asks_if_it_cannot_tell(tmp_path, monkeypatch, capsys):
     shutil.copy(BEST_FILE, "model.ckpt")
     shutil.copytree(".", "../second", symlinks=True)
     monkeypatch.chdir("../second")
+    add_a_node()
+    assert magna_scale.load("model.ckpt").predict().ids[-1] == "new"
+    Path("../first/model.ckpt").unlink()
     run("predict --ckpt_path model.ckpt", status=2)
     assert f"{tmp_path}/second/graph may be a copy" in capsys.readouterr().err
     run("predict --ckpt_path model.ckpt --data.dataset graph")
     with pytest.raises(InputError, match="may be a copy"):
         magna_scale.load("model.ckpt").predict()
     shutil.rmtree("../first")
-    assert len(magna_scale.load("model.ckpt").predict().ids) == 60
+    assert magna_scale.load("model.ckpt").predict().ids[-1] == "new"

@@ -12,6 +12,7 @@ from magna_scale import NodeClassifier, load
 from magna_scale.data.graph import Graph
 from magna_scale.data.partition import cached_parts
 from magna_scale.data.store import Store
+from magna_scale.runs.checkpoint import read_checkpoint
 
 STORED = REPOSITORY / "tests/stored"
 V1, V2, V3, V4, V5 = (STORED / f"v{number}" for number in range(1, 6))
@@ -156,3 +157,14 @@ def test_a_run_with_a_split_by_date_ends_as_it_would_have(name, unbroken_loss, k
         shutil.rmtree("stores")
     run(f"fit --config {name}/config.yaml --trainer.default_root_dir {name}")
     assert float(metrics(name)[-1]["train_loss"]) == pytest.approx(unbroken_loss, abs=1e-5)
+
+
+def test_a_store_of_format_6_and_a_checkpoint_of_format_4_score_as_they_did():
+    shutil.copytree(STORED / "v6", ".", dirs_exist_ok=True)  # split by date, with a class that the checkpoint lacks
+    assert Store(Path("store")).unknown_classes == ["eggs"]
+    assert [
+        len(nodes) for nodes in read_checkpoint(Path("dated.ckpt"))["magna_scale"]["seen"][0]["splits"].values()
+    ] == [32, 11]
+    for command, loss in [("validate", 0.953636), ("test", 8.620928)]:
+        run(f"{command} --ckpt_path dated.ckpt --out {command}.json")
+        assert read_json(f"{command}.json")["loss"] == pytest.approx(loss, abs=1e-5)

@@ -1,6 +1,7 @@
 """Held-out rows shape nothing that is fitted, and no score is better than the truth."""
 
 import json
+import os
 import random
 import shutil
 from pathlib import Path
@@ -87,6 +88,17 @@ def test_held_out_rows_shape_no_statistic_vocabulary_or_choice_even_where_traini
     assert plain.pop("fingerprint") != changed.pop("fingerprint")
     assert plain == changed
     assert read_json("runs/plain/chosen.json") == read_json("runs/changed/chosen.json")
+
+
+def test_unlabelled_nodes_help_few_training_nodes_size_a_column_unless_their_value_is_wild():
+    x = torch.zeros(NODES, 2)
+    x[0, 0], x[20:50, 0], x[60, 0] = 1, 4, 1e6
+    x[20:50, 1] = 0.01
+    x[80:] = 500
+    rows = torch.arange(NODES)
+    graph = Data(x, torch.randint(NODES, (2, 9)), y=rows % 2, train_idx=rows[:10], test_idx=rows[80:])
+    sizes = GraphDataModule.from_data(graph, standardize=True, keep_zeros=True).graph.encoding.scaling[1]
+    assert sizes == pytest.approx([((1 + 30 * 4**2) / 31) ** 0.5, 0.01])
 
 
 def test_under_a_split_by_date_later_nodes_change_no_weight():
@@ -262,3 +274,4 @@ def test_training_leaves_the_callers_random_numbers_as_they_were():
     magna_scale.fit(graph, overrides={"trainer.max_steps": 1, "trainer.accelerator": "cpu"})
     Trainer(max_epochs=1, **QUIET_TRAINER).fit(model, GraphDataModule.from_data(graph))
     assert draws() == expected
+    assert "PL_GLOBAL_SEED" not in os.environ
