@@ -32,6 +32,7 @@ from magna_scale.data.readers.tables.options import Tables
 from magna_scale.data.readers.tables.source import TableSource
 from magna_scale.errors import InputError
 from magna_scale.inference.propagation import CorrectAndSmooth
+from magna_scale.migrate import ADDED_KEYS
 from magna_scale.runs.checkpoint import KEY, dataset_doubt, read_checkpoint, read_encoding, recorded_run_dir
 from magna_scale.runs.cuda import only_cpu
 from magna_scale.runs.data_settings import DataSettings
@@ -39,7 +40,7 @@ from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.networks import FROM_DATA, accepted_sizes, checked_network, materialize, takes_edge_features
 from magna_scale.runs.outputs import check_spares_inputs
 from magna_scale.runs.relocation import moved_paths
-from magna_scale.runs.settings import SETTINGS, Settings, portable, restorable
+from magna_scale.runs.settings import Settings, portable, restorable
 
 log = logging.getLogger(__name__)
 
@@ -68,9 +69,8 @@ class Config:
         self.parser.add_argument("--config", action="config")
         self.parser.add_class_arguments(DataSettings, "data", fail_untyped=False, sub_configs=True)
         self.add_common_arguments(self.parser)
-        for key, setting in SETTINGS.items():  # no flag changes these, so they come from the checkpoint alone
-            if key.rpartition(".")[0] == "model" and key != "model.network":
-                self.parser.add_argument(f"--{key}", type=Any, default=setting.old)
+        for name, value in ADDED_KEYS["model"].items():  # no flag changes these, so they come from the checkpoint alone
+            self.parser.add_argument(f"--model.{name}", type=Any, default=value)
         for name, (kind, default) in PLAIN_TRAINER_KEYS.items():
             self.parser.add_argument(f"--trainer.{name}", type=kind, default=default)
         self.parse_arguments(self.parser, args)

@@ -32,7 +32,7 @@ def validation_store(store: Store) -> Store:
 
 def _part(store: Store, purpose: str, kept_nodes: Callable[[], np.ndarray]) -> Store:
     """Its nodes keep their order, and are numbered anew. It is written once, beside ``store``."""
-    key = store.fingerprint[:12] + store.manifest.get("checksum", "")[:4]
+    key = store.fingerprint[:12] + (store.manifest["checksum"] or "")[:4]
     path = store.store_dir / f"{store.name}-{key}-{purpose}"
     if not path.exists():
         with writing(path, STORE_REMEDY), one_builder(path):

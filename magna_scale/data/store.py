@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from magna_scale import migrate
 from magna_scale.data import paging
 from magna_scale.data.array_writer import ArrayWriter, FileWriter
 from magna_scale.data.convert import convert, disk_bytes
@@ -44,7 +45,8 @@ class Store:
                     f"The store {path} has format {version}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade magna-scale."
                 )
-            self._assign(manifest, {name: self._map(name, layout) for name, layout in manifest["arrays"].items()})
+            arrays = {name: self._map(name, layout) for name, layout in manifest["arrays"].items()}
+            self._assign(migrate.manifest(manifest), arrays)
             self._check_indices()
         except InputError:
             raise
@@ -59,7 +61,7 @@ class Store:
     @classmethod
     def _of_arrays(cls, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
         store = cls.__new__(cls)
-        store._assign({**manifest, "fingerprint": ""}, arrays)
+        store._assign(migrate.manifest(manifest) | {"fingerprint": ""}, arrays)
         return store
 
     def _assign(self, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -69,11 +71,11 @@ class Store:
         self.stand_in: bool = manifest["stand_in"]
         self.symmetric: bool = manifest["symmetric"]
         self.num_classes: int = manifest["num_classes"]
-        self.num_edge_types: int = manifest.get("num_edge_types", 0)
-        self.task: str = manifest.get("task", "multiclass")
-        self.schema: Schema | None = manifest.get("schema")
-        self.notes: list[str] = manifest.get("notes", [])
-        self.reader_version: int = manifest.get("reader_version", 1)
+        self.num_edge_types: int = manifest["num_edge_types"]
+        self.task: str = manifest["task"]
+        self.schema: Schema | None = manifest["schema"]
+        self.notes: list[str] = manifest["notes"]
+        self.reader_version: int = manifest["reader_version"]
         self.rowptr, self.col = arrays["rowptr"], arrays["col"]
         self.direction, self.edge_type = arrays.get("direction"), arrays.get("edge_type")
         self.edge_attr = arrays.get("edge_attr")
@@ -82,21 +84,21 @@ class Store:
         self.feature_offset = arrays.get("feature_offset", np.zeros_like(self.feature_mean)).astype(np.float64)
         self.splits = {split: arrays[split] for split in SPLITS}
         self.num_nodes, self.num_dense = self.features.shape
-        widths, self.sparse_scale = manifest.get("sparse_widths", []), arrays.get("sparse_scale", np.empty(0))
+        widths, self.sparse_scale = manifest["sparse_widths"], arrays.get("sparse_scale", np.empty(0))
         self.sparse = (
             SparseFeatures(arrays["sparse_rowptr"], arrays["sparse_col"], arrays["sparse_value"], widths)
             if widths
             else None
         )
         self.num_features = self.num_dense + sum(widths)
-        self.node_types: list[NodeType] = manifest.get("node_types", [])
-        self.relations: list[str] = manifest.get("relations", [])
-        self.relation_widths: list[int] = manifest.get("relation_widths", [])
+        self.node_types: list[NodeType] = manifest["node_types"]
+        self.relations: list[str] = manifest["relations"]
+        self.relation_widths: list[int] = manifest["relation_widths"]
         self.node_type, self.later = arrays.get("node_type"), arrays.get("later")
         self.latest = arrays.get("latest", None if self.later is None else self.splits["test"])
-        self.unknown_classes: list[str] = manifest.get("unknown_classes", [])
-        self.table_keys: dict[str, Any] | None = manifest.get("table_keys")
-        self.feature_file: str | None = manifest.get("feature_file")
+        self.unknown_classes: list[str] = manifest["unknown_classes"]
+        self.table_keys: dict[str, Any] | None = manifest["table_keys"]
+        self.feature_file: str | None = manifest["feature_file"]
 
     def part(self, nodes: np.ndarray, rowptr: np.ndarray, col: np.ndarray, edges: np.ndarray) -> Self:
         """A copy in memory of ``nodes`` and of the edges at the positions ``edges``, numbered by place in ``nodes``."""
@@ -119,9 +121,9 @@ class Store:
         return visible_nodes(self.num_nodes, self.splits, self.later)
 
     def edge_statistics(self) -> tuple[np.ndarray, np.ndarray]:
-        """The means and deviations of the edge features. Before format 6, the stored ones count held-out edges too."""
+        """The means and deviations of the edge features."""
         assert self.edge_attr is not None
-        if self.manifest["format_version"] < 6:
+        if self.manifest["edge_statistics_count_held_out"]:
             return edge_statistics(self.edge_attr, self.rowptr, self.col, self.visible_nodes())
         return self._arrays["edge_mean"], self._arrays["edge_std"]
 
@@ -168,7 +170,7 @@ class Store:
         """Read every byte, and refuse a store that differs from what was written."""
         if fingerprint_of(self._arrays, self.num_classes) != self.fingerprint:
             raise self._damaged("its arrays do not have the fingerprint that they were written with")
-        if self.manifest.get("checksum") not in (None, checksum_of(self._arrays, self.schema)):
+        if self.manifest["checksum"] not in (None, checksum_of(self._arrays, self.schema)):
             raise self._damaged("its ids, names or statistics have changed since they were written")
 
     def in_split(self, split: str, nodes: np.ndarray) -> np.ndarray:
@@ -266,14 +268,6 @@ def _converted(
     name: str, graph: RawGraph, symmetrize: bool, feature_dtype: str, scratch: Scratch, out: ArrayWriter
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     arrays = convert(graph, symmetrize, feature_dtype, scratch, out)
-    optional = {
-        "sparse_widths": [block.shape[1] for block in graph.sparse],
-        "node_types": graph.node_types,
-        "relations": graph.relations,
-        "relation_widths": graph.relation_widths,
-        "feature_file": graph.feature_file,
-        "unknown_classes": graph.unknown_classes,
-    }
     manifest = {
         "format_version": FORMAT_VERSION,
         "task": graph.task,
@@ -286,7 +280,12 @@ def _converted(
         "notes": graph.notes,
         "reader_version": graph.reader_version,
         "table_keys": graph.table_keys,
-        **{key: value for key, value in optional.items() if value},
+        "sparse_widths": [block.shape[1] for block in graph.sparse],
+        "node_types": graph.node_types,
+        "relations": graph.relations,
+        "relation_widths": graph.relation_widths,
+        "feature_file": graph.feature_file,
+        "unknown_classes": graph.unknown_classes,
     }
     return manifest, arrays
 
@@ -314,6 +313,6 @@ def write_manifest(folder: Path, facts: dict[str, Any], arrays: dict[str, np.nda
     manifest = facts | {
         "arrays": {name: layout_of(array) for name, array in arrays.items()},
         "fingerprint": fingerprint_of(arrays, facts["num_classes"]),
-        "checksum": checksum_of(arrays, facts.get("schema")),
+        "checksum": checksum_of(arrays, facts["schema"]),
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")

@@ -83,7 +83,7 @@ def _gather(runs: list[FinishedRun], external_data: str | None) -> dict[str, Any
             **{split: scores[run, split] for split in SPLIT_COMMANDS},
             "epoch": run.status["best"]["epoch"],
             "ranks": run.status["ranks"],
-            "hardware": run.status.get("hardware", "not recorded"),
+            "hardware": run.status["hardware"],
         }
         for run in runs
     ]

@@ -8,12 +8,13 @@ from typing import Any
 
 import yaml
 
+from magna_scale import migrate
 from magna_scale.data.readers.ogb import DATASETS
 from magna_scale.errors import InputError
 from magna_scale.runs.checkpoint import read_checkpoint
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.results import FORMAT_VERSION
-from magna_scale.runs.settings import differences, hyperparameters, is_hyperparameter, with_old_values
+from magna_scale.runs.settings import differences, hyperparameters, is_hyperparameter
 
 SPLIT_COMMANDS = {"validation": "validate", "test": "test"}
 
@@ -33,9 +34,10 @@ class FinishedRun:
             raise InputError(f"{path} has no best.ckpt. Train it afresh, with validation and checkpoints on.")
         settings = _read(self.directory.config, yaml.safe_load)
         try:
+            settings = migrate.config(settings)
             self.seed: int = settings["seed_everything"]
             self.hyperparameters = hyperparameters(settings)
-            self.tf32: bool = with_old_values(settings)["tf32"]  # like the hardware, it changes only the rounding
+            self.tf32: bool = settings["tf32"]  # like the hardware, it changes only the rounding
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.directory.config} is not as `fit` wrote it; restore it.") from error
         self.monitor: str = self.hyperparameters["model"]["monitor"]

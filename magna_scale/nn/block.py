@@ -44,8 +44,6 @@ class MAGNABlock(Block):
     Both branches are multiplied by ``scale`` before they are added.
     """
 
-    scale = 1.0  # for blocks that were pickled without it
-
     def __init__(
         self,
         conv: MAGNAConv,

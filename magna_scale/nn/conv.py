@@ -42,9 +42,6 @@ class MAGNAConv(nn.Module):
         backend: auto, numba (CPU), triton (CUDA) or reference. They agree up to rounding.
     """
 
-    attention_scale, degree_normalization = 1.0, False  # for layers that were pickled without them
-    edge_dim: int | None = None
-
     def __init__(
         self,
         in_channels: int,
@@ -92,8 +89,9 @@ class MAGNAConv(nn.Module):
             check_count("num_relations", num_relations)
             self.att_relation = head_vectors()
             self.relation = head_vectors(num_relations + int(add_self_loops))
+        self.edge_dim = edge_dim
         if edge_dim is not None:
-            self.edge_dim, self.edge_scores = edge_dim, EdgeScores(edge_dim, heads)
+            self.edge_scores = EdgeScores(edge_dim, heads)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

@@ -14,6 +14,7 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 import magna_scale
+from magna_scale import migrate
 from magna_scale.data.encoding import CHOICES, Encoding
 from magna_scale.errors import InputError
 from magna_scale.runs.relocation import moved_paths, possible_copy, run_dir_of
@@ -47,8 +48,6 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     checkpoint = _load(path)
     entry = checkpoint[KEY]
     data = entry["config"].get("data", {})
-    if entry["format_version"] < 4 and read_encoding(checkpoint).schema is None:
-        data.pop("tables", None)  # they had no effect on other data than tables
     moved = moved_paths(data, entry.get("run_dir"), path)
     data.update(moved)
     if "dataset" in moved:
@@ -83,7 +82,7 @@ def _load(path: Path) -> dict[str, Any]:
         check_undamaged(path)
         with _explaining_damage(path):
             checkpoint = torch.load(file, map_location="cpu", weights_only=True)
-    our_entry(checkpoint, str(path))
+    bring_up_to_date(checkpoint, str(path))
     return checkpoint
 
 
@@ -100,7 +99,8 @@ def _explaining_damage(path: Path) -> Iterator[None]:
         ) from error
 
 
-def our_entry(checkpoint: Any, name: str = "The checkpoint") -> dict[str, Any]:
+def bring_up_to_date(checkpoint: Any, name: str = "The checkpoint") -> None:
+    """Migrate a loaded checkpoint in place, or refuse one that is not ours, or is of a later release."""
     if not isinstance(checkpoint, dict) or KEY not in checkpoint:
         raise InputError(f"{name} was not written by magna-scale; name one such as RUN/checkpoints/best.ckpt.")
     version = checkpoint[KEY]["format_version"]
@@ -108,19 +108,18 @@ def our_entry(checkpoint: Any, name: str = "The checkpoint") -> dict[str, Any]:
         raise InputError(
             f"{name} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade magna-scale."
         )
-    return checkpoint[KEY]
+    migrate.checkpoint(checkpoint, KEY)
 
 
 def read_encoding(checkpoint: dict[str, Any]) -> Encoding:
-    entry = our_entry(checkpoint)
-    if entry.get("encoding") is not None:
+    entry = checkpoint[KEY]
+    if entry["encoding"] is not None:
         return Encoding(**entry["encoding"])
-    # Without that entry it lies in the config, and in the data module's state, whose key is the name of its class.
+    # The model did not know its training graph. The config and any data module's state tell some of it.
     data, network = entry["config"].get("data", {}), entry["config"].get("model", {}).get("network", {})
     known = {name: data[name] for name in CHOICES if name in data}
-    for state in checkpoint.values():
-        if isinstance(state, dict) and {"seed", "scaling"} <= state.keys():
-            known |= state_as_encoding(state)
+    for state in migrate.data_module_states(checkpoint):
+        known |= state_as_encoding(state)
     sizes = network.get("init_args", {})
     classes = len(known["schema"]["classes"]) if known.get("schema") else sizes.get("out_channels")
     features = sizes.get("in_channels")

@@ -35,11 +35,6 @@ ALWAYS_VERIFIED = 128 * 10**6  # bytes. A larger store would slow every command,
 class DataSettings:
     """A dataset and how to serve it. It is downloaded and converted when first needed."""
 
-    feature_dtype, scratch_dtype, sampled_validation = "float32", "float32", False  # if it was pickled without them
-    task: str | None = None
-    feature_file: str | None = None
-    inductive: bool | None = False
-
     def __init__(
         self,
         dataset: str = "demo",

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from magna_scale import migrate
 from magna_scale.errors import InputError
 from magna_scale.files import write_text, writing
 from magna_scale.runs.settings import flat_settings
@@ -58,7 +59,7 @@ class RunDirectory:
             raise InputError(
                 f"{self.path} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade magna-scale."
             )
-        return status
+        return migrate.run_status(status)
 
     def write_status(self, *, finished: bool, **facts: Any) -> None:
         status = {"format_version": FORMAT_VERSION, "finished": finished, **facts}

@@ -19,12 +19,12 @@ SPLIT_KEYS = "split_column", *HASH_KEYS, "split_by_date", "split_dates"
 def check_split_is_new(checkpoint: dict[str, Any], data: DataSettings, split: str) -> None:
     """Refuse to score nodes whose labels the checkpoint has seen."""
     saved = checkpoint[KEY]
-    for seen in saved["seen"] if "seen" in saved else _seen_before_format_4(checkpoint, data):
+    for seen in _inferred_seen_nodes(checkpoint, data) if saved["seen"] is None else saved["seen"]:
         check_unseen(seen, data.graph, split)
 
 
-def _seen_before_format_4(checkpoint: dict[str, Any], data: DataSettings) -> list[SeenNodes]:
-    """Such a checkpoint does not list its nodes. Its store does, and failing that its keys tell of some splits."""
+def _inferred_seen_nodes(checkpoint: dict[str, Any], data: DataSettings) -> list[SeenNodes]:
+    """For a checkpoint that does not list them. Its store does, and failing that its keys tell of some splits."""
     saved, fingerprint = checkpoint[KEY], data.graph.store.fingerprint
     if saved.get("fingerprint", fingerprint) == fingerprint:
         return []

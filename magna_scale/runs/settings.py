@@ -3,18 +3,18 @@
 It imports no torch. A test fails for a key that has no row in ``SETTINGS``.
 """
 
-import copy
 import inspect
 import json
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from dataclasses import fields
 from enum import Enum, auto
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from magna_scale.data.readers.tables.options import Tables
+from magna_scale.migrate import class_defaults
+
 Settings = dict[str, Any]  # a config, as nested plain values
-UNSET: Any = object()
 
 
 class Role(Enum):
@@ -25,16 +25,11 @@ class Role(Enum):
 
 class Setting(NamedTuple):
     role: Role
-    old: Any = UNSET  # what a run had whose files lack the key. Every key that is added needs one
     shapes_weights: bool = False  # it may change, but is reported among the hyperparameters
 
 
 def _rows(setting: Setting, section: str, names: str) -> dict[str, Setting]:
     return {f"{section}.{name}": setting for name in names.split()}
-
-
-def _added(section: str, **old: Any) -> dict[str, Setting]:
-    return {f"{section}.{name}": Setting(Role.FIXED, value) for name, value in old.items()}
 
 
 _FIXED, _FREE, _MACHINE = Setting(Role.FIXED), Setting(Role.MAY_CHANGE), Setting(Role.MACHINE)
@@ -47,37 +42,28 @@ SETTINGS: dict[str, Setting] = {
     **_rows(_FREE, "data", "root store_dir chunk_size"),
     **_rows(_MACHINE, "data", "stage_dir num_workers features_on_gpu gpu_memory_gb memory_gb scratch_dir"),
     **_rows(_FIXED, "data", "standardize symmetrize direction_as_relation evaluation sampler"),
-    **_added("data", use_features=True, label_input=False, hidden_share=0.5, normalize_rows=False),
-    **_added("data", feature_power=1.0, keep_zeros=False, feature_dtype="float32", sampled_validation=False),
-    "data.scratch_dtype": Setting(Role.MAY_CHANGE, "float32"),
-    **_rows(_FIXED, "data.sampler", "batch_size subgraph_type num_parts partitioner"),
-    **_added("data.sampler", max_edges=10_000_000, num_neighbors=None),
-    **_added("data.tables", id_column="id", label_column="label", split_column="split"),
-    **_added("data.tables", source_column="source", target_column="target", type_column="type"),
-    **_added("data.tables", ignore_columns=[], category_columns=[], unlabelled=None, fill_gaps=None),
-    **_added("data.tables", decimal_comma=False, duplicate_ids=None, unknown_nodes=None, directed=True),
-    **_added("data.tables", split_seed=0, valid_share=0.2, test_share=0.2, decimal_point=False),
+    **_rows(_FIXED, "data", "task inductive use_features label_input hidden_share sampled_validation"),
+    **_rows(_FIXED, "data", "normalize_rows feature_power keep_zeros feature_dtype"),
+    "data.scratch_dtype": _FREE,
+    "data.feature_file": _SHAPING,  # as the dataset
+    **_rows(_FIXED, "data.sampler", "batch_size subgraph_type num_parts partitioner max_edges num_neighbors"),
+    **_rows(_FIXED, "data.tables", " ".join(field.name for field in fields(Tables))),
     "model.network": _FIXED,
     **_rows(_FIXED, "model.network", "in_channels hidden_channels num_layers out_channels num_relations"),
     **_rows(_FIXED, "model.network", "dropout input_dropout edge_dropout layer_norm feed_forward expansion"),
     **_rows(_FIXED, "model.network", "heads hops alpha negative_slope share_weights top_k add_self_loops"),
     **_rows(_FIXED, "model.network", "residual output_heads mode batch_norm"),
-    **_added("model.network", node_dropout=0.0, shallow=False, scale_residuals=False, degree_normalization=False),
-    **_added("model.network", attention_scale=1.0, edge_dim=None),
-    **_added("data", task=None, inductive=False),
-    "data.feature_file": Setting(Role.MAY_CHANGE, None, shapes_weights=True),  # as the dataset
-    **_added("data.tables", edge_columns=[], nodes=None, edges=None, features=None, node_header=None, edge_header=None),
-    **_added("data.tables", token_columns=[], text_columns=[], text_encoder="hashed", date_columns=[], day_first=None),
-    **_added("data.tables", split_by_date=None, split_dates=[], node_types=None, edge_types=None, label_type=None),
+    **_rows(_FIXED, "model.network", "node_dropout shallow scale_residuals degree_normalization"),
+    **_rows(_FIXED, "model.network", "attention_scale edge_dim"),
     "model.network.backend": _MACHINE,
-    **_added("model", label_smoothing=0.0, consistency_weight=0.0, consistency_temperature=0.5),
-    **_added("model", class_weights=None, monitor="accuracy", consistency_passes=2, consistency_warmup=0),
+    **_rows(_FIXED, "model", "label_smoothing class_weights monitor"),
+    **_rows(_FIXED, "model", "consistency_weight consistency_temperature consistency_passes consistency_warmup"),
     "optimizer": _FIXED,
     "lr_scheduler": _FIXED,
     **_rows(_FIXED, "lr_scheduler", "warmup total_steps"),
     **_rows(_SHAPING, "early_stopping", "patience min_delta"),
     "checkpoint_minutes": _FREE,
-    "tf32": Setting(Role.MAY_CHANGE, False),
+    "tf32": _FREE,
     **_rows(_FREE, "correct_and_smooth", "enabled num_correction_layers correction_alpha correction_norm scale"),
     **_rows(_FREE, "correct_and_smooth", "num_smoothing_layers smoothing_alpha smoothing_norm"),
     **_rows(_MACHINE, "trainer", "accelerator strategy devices num_nodes plugins default_root_dir"),
@@ -124,28 +110,17 @@ def restorable(saved: Settings) -> Settings:
 
 def hyperparameters(config: Settings) -> Settings:
     """What all seeds of an experiment share, on any machine."""
-    kept = _select(with_old_values(json.loads(json.dumps(config))), is_hyperparameter)
+    kept = _select(_comparable(config), is_hyperparameter)
     kept["trainer"] = {key: value for key, value in kept["trainer"].items() if value is not None}
     if not Path(kept["data"]["dataset"]).is_absolute():
         del kept["data"]["tables"]
     return kept
 
 
-def with_old_values(config: Settings) -> Settings:
-    """A stored config with the keys that came after it. A class gets only those that it takes."""
-    config = copy.deepcopy(config)
-    for key, setting in SETTINGS.items():
-        *path, name = key.split(".")
-        if setting.old is UNSET or (path and path[0] not in config):
-            continue
-        section = config
-        for part in path:
-            section = section.setdefault(part, {})
-        if section and "class_path" in section and name in _defaults(section["class_path"]):
-            section.setdefault("init_args", {}).setdefault(name, setting.old)
-        elif ".".join(path) not in SETTINGS:
-            section.setdefault(name, copy.copy(setting.old))
-    if "data" in config:  # a null that stands for true is stored as that
+def _comparable(config: Settings) -> Settings:
+    """A copy in JSON's types. A null ``data.inductive`` that stands for true is stored as true, so null is false."""
+    config = json.loads(json.dumps(config))
+    if "inductive" in config.get("data", {}):
         config["data"]["inductive"] = bool(config["data"]["inductive"])
     return config
 
@@ -160,7 +135,7 @@ def flat_settings(config: Settings, chosen: Callable[[str], bool] = is_fixed) ->
         for name, item in value.items():
             yield from flatten(_key_of(key, name), item)
 
-    return (pair for pair in flatten("", with_old_values(config)) if chosen(pair[0]))
+    return (pair for pair in flatten("", _comparable(config)) if chosen(pair[0]))
 
 
 def differences(
@@ -190,15 +165,9 @@ def _value(key: str, flat: dict[str, str]) -> str | None:
     owner, _, name = key.rpartition(".")
     if not isinstance(class_path := json.loads(flat.get(owner, "null")), str):
         return "null"
-    if name not in (defaults := _defaults(class_path)):
+    if name not in (defaults := class_defaults(class_path)):
         return None
     return json.dumps(None if defaults[name] is inspect.Parameter.empty else defaults[name], default=str)
-
-
-def _defaults(class_path: str) -> dict[str, Any]:
-    with suppress(ImportError, AttributeError, ValueError):  # a report may be collected where a user's class is not
-        return {name: each.default for name, each in inspect.signature(resolve_name(class_path)).parameters.items()}
-    return {}
 
 
 def _key_of(parent: str, name: object) -> str:

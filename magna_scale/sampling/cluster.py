@@ -28,7 +28,6 @@ class ClusterSampler(Sampler):
     """
 
     batch_unit = "parts"
-    num_neighbors: list[int] | None = None  # for samplers that were pickled without it
 
     def __init__(
         self,

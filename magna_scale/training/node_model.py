@@ -31,7 +31,6 @@ from magna_scale.training.datamodule import GraphDataModule
 from magna_scale.training.epoch_loss import EpochLoss, all_reduce_sum
 from magna_scale.training.lightning_internals import is_handing_back, trainer_checkpoint
 from magna_scale.training.loaders import ExactBatch
-from magna_scale.training.released_pickles import upgraded
 from magna_scale.training.scheduler_steps import scheduler_config, step_after_validation
 
 DEFAULT_LR = 0.01
@@ -233,9 +232,11 @@ class NodeModel(LightningModule):
         path = trainer_checkpoint(self)
         if path is not None and path.is_file():
             checkpoints.check_undamaged(path)
-        self._epoch_loss = EpochLoss(*checkpoints.our_entry(checkpoint)["epoch_loss"])
+        checkpoints.bring_up_to_date(checkpoint)
+        entry = checkpoint[checkpoints.KEY]
+        self._epoch_loss = EpochLoss(*entry["epoch_loss"])
         self._encoding = checkpoints.read_encoding(checkpoint)
-        self._seen = list(checkpoints.our_entry(checkpoint).get("seen", []))
+        self._seen = list(entry["seen"] or [])
         checkpoint["state_dict"] = checkpoints.named_like(checkpoint["state_dict"], self.state_dict())
         if self.strict_loading:
             checkpoints.check_weights(checkpoint["state_dict"], self.state_dict())
@@ -265,9 +266,6 @@ class NodeModel(LightningModule):
             self._encoding = Encoding(**learnt["encoding"])
             self._seen = learnt["seen"]
         return super().load_state_dict(checkpoints.named_like(state_dict, self.state_dict()), *args, **kwargs)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(upgraded(state))
 
     def _data(self) -> GraphDataModule | None:
         data = getattr(self.trainer, "datamodule", None)

@@ -9,8 +9,8 @@ import yaml
 from commands import QUIET, REPOSITORY, SMALL, checkpoint, metrics, read_json, run
 
 import magna_scale
-from magna_scale import baselines
-from magna_scale.runs.settings import SETTINGS, UNSET, Role, Setting, differences, flat_settings, is_fixed
+from magna_scale import baselines, migrate
+from magna_scale.runs.settings import SETTINGS, Role, differences, flat_settings, is_fixed
 from magna_scale.tasks.multiclass import Multiclass
 from magna_scale.tasks.scores import METRICS
 from magna_scale.tasks.task import Metric
@@ -39,7 +39,7 @@ def test_every_key_has_a_row_and_every_row_a_key(capsys):
 
 
 def test_a_fixed_key_that_the_first_stored_run_lacks_has_an_old_value():
-    first = keys_of(yaml.safe_load((REPOSITORY / "tests/stored/v1/run/config.yaml").read_text()))
+    first = keys_of(migrate.config(yaml.safe_load((REPOSITORY / "tests/stored/v1/run/config.yaml").read_text())))
     from_the_data = {f"model.network.{name}" for name in ("in_channels", "out_channels", "num_relations")}
     # These belong to classes that the run did not use, and have been in them from their start.
     others = {"data.sampler.num_parts", "data.sampler.partitioner"}
@@ -47,12 +47,13 @@ def test_a_fixed_key_that_the_first_stored_run_lacks_has_an_old_value():
     assert [key for key in SETTINGS.keys() - first - from_the_data - others if is_fixed(key)] == []
 
 
-@pytest.mark.parametrize("old", [UNSET, 0.3], ids=["its_default", "the_tables"])
+@pytest.mark.parametrize("old", [None, 0.3], ids=["its_default", "the_tables"])
 def test_an_option_that_a_checkpoint_lacks_cannot_change_unnoticed(monkeypatch, capsys, old):
     """As if ``negative_slope``, with a default of 0.2, had been added since."""
-    monkeypatch.setitem(SETTINGS, "model.network.negative_slope", Setting(Role.FIXED, old))
+    if old is not None:
+        monkeypatch.setitem(migrate.ADDED_ARGUMENTS["model.network"], "negative_slope", old)
     run(FIT)
-    saved, before = checkpoint("run"), 0.2 if old is UNSET else old
+    saved, before = checkpoint("run"), old or 0.2
     del saved["magna_scale"]["config"]["model"]["network"]["init_args"]["negative_slope"]
     torch.save(saved, "run/checkpoints/last.ckpt")
     run(f"{FIT} --trainer.max_epochs 2 --model.network.negative_slope 0.5", status=2)
@@ -77,7 +78,7 @@ def test_a_cluster_run_from_before_num_neighbors_drew_none():
     def config(**arguments):
         return {"data": {"sampler": {"class_path": "magna_scale.ClusterSampler", "init_args": arguments}}}
 
-    assert dict(flat_settings(config())) == dict(flat_settings(config(num_neighbors=None)))
+    assert migrate.config(config()) == migrate.config(config(num_neighbors=None))
     assert differences(config(), config(num_neighbors=[5])) == ["data.sampler.num_neighbors was null and is now [5]"]
 
 

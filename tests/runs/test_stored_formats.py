@@ -8,10 +8,12 @@ import pytest
 from commands import QUIET, REPOSITORY, metrics, predictions, read_json, run
 from table_files import read, write
 
-from magna_scale import NodeClassifier, load
+from magna_scale import NodeClassifier, load, migrate
 from magna_scale.data.graph import Graph
 from magna_scale.data.partition import cached_parts
+from magna_scale.data.store import FORMAT_VERSION as STORE_VERSION
 from magna_scale.data.store import Store
+from magna_scale.runs.checkpoint import FORMAT_VERSION as CHECKPOINT_VERSION
 from magna_scale.runs.checkpoint import read_checkpoint
 
 STORED = REPOSITORY / "tests/stored"
@@ -168,3 +170,8 @@ def test_a_store_of_format_6_and_a_checkpoint_of_format_4_score_as_they_did():
     for command, loss in [("validate", 0.953636), ("test", 8.620928)]:
         run(f"{command} --ckpt_path dated.ckpt --out {command}.json")
         assert read_json(f"{command}.json")["loss"] == pytest.approx(loss, abs=1e-5)
+
+
+def test_each_format_has_a_step_from_every_earlier_version():
+    assert len(migrate.STORE_STEPS) + 1 == STORE_VERSION
+    assert len(migrate.CHECKPOINT_STEPS) + 1 == CHECKPOINT_VERSION

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from commands import QUIET, REPOSITORY, predictions, run
+from commands import QUIET, predictions, run
 from pytorch_lightning import Trainer
 from table_files import learnable, write_rows
 from torch_geometric.data import Data
@@ -47,7 +47,8 @@ def probabilities(model, *arguments, **options):
 
 def as_an_earlier_release_wrote_it():
     saved = torch.load("own.ckpt")
-    del saved["magna_scale"]["encoding"]
+    del saved["magna_scale"]["encoding"], saved["magna_scale"]["seen"]
+    saved["magna_scale"]["format_version"] = 2
     torch.save(saved, "own.ckpt")
 
 
@@ -157,10 +158,3 @@ def test_a_contradiction_is_refused(trained, given, message):
 def test_data_without_labels_cannot_be_trained_on():
     with pytest.raises(InputError, match="no labelled node"):
         trainer().fit(NodeClassifier(MAGNA(10, 8, 1, 2)), GraphDataModule.from_data(graph("none")))
-
-
-def test_a_classifier_that_an_earlier_release_pickled_gives_its_outputs():
-    """It was trained on the demo graph, standardised. Its network's own pickle is inside."""
-    saved = torch.load(REPOSITORY / "tests/stored/pickled/classifier.pt", weights_only=False)
-    torch.testing.assert_close(probabilities(saved["model"], GraphDataModule())[:20], saved["probabilities"])
-    trainer().fit(saved["model"], GraphDataModule(standardize=True))

@@ -14,6 +14,7 @@ import yaml
 from pytorch_lightning import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
+from magna_scale import migrate
 from magna_scale.cli.choosing import follow_the_graph, keep_choices
 from magna_scale.cli.commands.fit import fit
 from magna_scale.cli.console import only_errors
@@ -148,7 +149,9 @@ def _check_tunable(config: TrainerConfig) -> None:
 def _check_same_study(study: Study, settings: Settings, fingerprint: str) -> None:
     facts = {"data": fingerprint, "space": study.space.describe(), "seeds": study.seeds}
     known = study.begun_with({"settings": hyperparameters(settings), **facts})
-    found = differences(known["settings"], hyperparameters(settings), is_hyperparameter)
+    found = differences(
+        hyperparameters(migrate.config(known["settings"])), hyperparameters(settings), is_hyperparameter
+    )
     if found := found or [f"it differs in its {name}" for name, value in facts.items() if known[name] != value]:
         raise InputError(
             f"{study.out} holds another search: {'; '.join(found)}. Restore that to continue it, or give another --out."
