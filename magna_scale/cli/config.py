@@ -51,6 +51,8 @@ PLAIN_TRAINER_KEYS = {
     "enable_progress_bar": (bool | None, None),
 }
 NOT_DUMPED = "Unable to serialize"  # what jsonargparse writes in the place of an object
+# Each with the file beside it that tells it from a user's config of that name.
+WRITTEN_CONFIGS = {"config.yaml": "run.json", "best.yaml": "study.journal", "report.yaml": "report.json"}
 LIGHTNING_WORDS = "last", "best", "hpc"
 
 
@@ -200,6 +202,10 @@ class Config:
             trained = self.checkpoint[KEY]["config"].get("data", {})
             graphs.append((trained.get("dataset", ""), Tables(**trained.get("tables", {}))))
         tables = [Layout(Path(dataset), keys) for dataset, keys in graphs if Path(dataset).is_absolute()]
+        beside = Layout(output.absolute().parent, self.data.tables)  # the folder may hold another graph
+        with suppress(InputError, OSError):
+            if beside.files():
+                tables.append(beside)
         check_spares_inputs(output, tables, [Path(file).expanduser() for file in files if file], remedy)
 
     def smoothing_settings(self) -> dict[str, Any] | None:
@@ -279,16 +285,19 @@ def _config_file(arg: str) -> Path | None:
 
 
 def _with_moved_paths(args: Iterable[str]) -> Iterator[str]:
-    """After a run's own config.yaml, flags for the data that has been copied or moved along with that run."""
+    """After a config that a command wrote, flags for the data that has been copied or moved along with it."""
     for arg in args:
         yield arg
         file = _config_file(arg)
-        if file is None or file.name != "config.yaml":
+        if file is None or file.name not in WRITTEN_CONFIGS:
             continue
         run = RunDirectory(file.parent)
-        with suppress(InputError, KeyError, TypeError):  # it is no run's, or the parser will say what is wrong
+        if not (run.path / WRITTEN_CONFIGS[file.name]).exists():
+            continue
+        with suppress(InputError, KeyError, TypeError):  # the parser, or fit, will say what is wrong
             data = yaml.safe_load(file.read_text(encoding="utf-8"))["data"]
-            for key, path in moved_paths(data, recorded_run_dir(run.last), run.last).items():
+            recorded = recorded_run_dir(run.last) if run.last.exists() else None
+            for key, path in moved_paths(data, recorded, file).items():
                 yield f"--data.{key}={path}"
 
 

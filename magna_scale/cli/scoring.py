@@ -42,7 +42,7 @@ class Scoring:
         self.trainer = None if config.command == "analyze" else config.build_trainer()
         self.network, self.graph, self.ranks = config.build_network(), config.data.graph, Ranks()
         self.destination = named or self._own_destination(Path(file))
-        self._check_output(file)
+        self._check_output(self._own_destination(Path(file)).name)
         self.split = SPLITS.get(config.command) or config.config.get("split")
         self.scored_graph = self.graph
         if self.split is not None:

@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -129,12 +130,15 @@ def open_store(
     return Store(path)
 
 
-def find_store(store_dir: Path, fingerprint: str, schema: Schema | None) -> Path | None:
+def stores_with(store_dir: Path, fingerprint: str) -> Iterator[Store]:
     for manifest in sorted(store_dir.glob(f"[!.]*/{MANIFEST}")):
         with suppress(InputError, OSError):
-            if fingerprint.encode() in manifest.read_bytes() and Store(manifest.parent).schema == schema:
-                return manifest.parent
-    return None
+            if fingerprint.encode() in manifest.read_bytes():
+                yield Store(manifest.parent)
+
+
+def find_store(store_dir: Path, fingerprint: str, schema: Schema | None) -> Path | None:
+    return next((store.path for store in stores_with(store_dir, fingerprint) if store.schema == schema), None)
 
 
 def staged(store: Store, stage_dir: Path) -> Store:

@@ -100,7 +100,7 @@ class Encoding:
         mean, std = self.scaling or (0, np.ones(store.num_dense))
         return np.array([np.subtract(mean, store.feature_offset * self.has_offsets), std], np.float32)
 
-    def finds_scaled(self, store: Store, beyond_doubt: bool = True) -> bool:
+    def finds_scaled(self, store: Store, beyond_doubt: bool = True, least_distance: float = 0) -> bool:
         """Whether ``store``'s features are nearer to mean 0 and deviation 1 as they are than after this scaling."""
         if self.scaling is None or self.fingerprint == store.fingerprint or len(self.scaling[0]) != store.num_dense:
             return False
@@ -110,6 +110,8 @@ class Encoding:
         centred = np.not_equal(self.scaling[0], 0) | (not self.keep_zeros)
         both = sample, (sample - self.scaling[0]) / self.scaling[1]
         as_given, scaled = (_distance_from_standard(x[:, centred]) for x in both)
+        if scaled < least_distance:
+            return False
         return as_given < min(scaled / 4 - 0.01, 0.5) if beyond_doubt else as_given < scaled
 
     def _of(self, store: Store) -> Self:

@@ -23,6 +23,8 @@ from magna_scale.runs.provenance import data_warnings
 
 log = logging.getLogger(__name__)
 
+FAR_FROM_TRAINING = 4  # as a mean that is two deviations off in every column
+
 
 class Opened(NamedTuple):
     graph: Graph
@@ -82,8 +84,10 @@ class OpenGraphs:
         raw = encoded_like(data, self.encoding, self.settings["tables"], self.labelled)
         # A network that was trained on the user's own loader saw its edges as they were given.
         store = Store.in_memory(DataSource.name, raw, self.encoding.symmetrize and self.encoding.fitted)
-        if self.encoding.finds_scaled(store):
+        if self.encoding.finds_scaled(store, least_distance=FAR_FROM_TRAINING):
             raise InputError("x looks scaled already, and would be scaled again; pass the raw features.")
+        if self.encoding.finds_scaled(store):  # raw features may well have drifted that far
+            log.warning("Warning: x is taken to be raw, although it has about mean 0 and deviation 1.")
         return Graph(store, self.encoding)
 
 
@@ -102,5 +106,8 @@ def _digest(value: object) -> object:
     if tensor.layout != torch.strided:
         entries = tensor.to_sparse_coo().coalesce()
         return tensor.shape, _digest(entries.indices()), _digest(entries.values())
-    content = tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    flat = tensor.cpu().reshape(-1)
+    if flat.stride(0) != 1:
+        flat = flat.clone(memory_format=torch.contiguous_format)
+    content = flat.view(torch.uint8).numpy()
     return tensor.shape, tensor.dtype, xxhash.xxh3_128_digest(content.data)

@@ -7,10 +7,10 @@ from typing import Any
 
 from magna_scale.errors import InputError
 from magna_scale.files import write_text
-from magna_scale.leaderboard.runs import FinishedRun, is_compared
+from magna_scale.leaderboard.runs import FinishedRun
 from magna_scale.leaderboard.tables import plus_minus, summary, table
 from magna_scale.runs.outputs import check_folder_is_free, is_record
-from magna_scale.runs.settings import flat_settings
+from magna_scale.runs.settings import flat_settings, is_compared
 from magna_scale.tasks.scores import METRICS
 
 log = logging.getLogger(__name__)

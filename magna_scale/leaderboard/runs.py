@@ -14,14 +14,9 @@ from magna_scale.errors import InputError
 from magna_scale.runs.checkpoint import read_checkpoint
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.results import FORMAT_VERSION
-from magna_scale.runs.settings import differences, hyperparameters, is_hyperparameter
+from magna_scale.runs.settings import differences, hyperparameters, is_compared
 
 SPLIT_COMMANDS = {"validation": "validate", "test": "test"}
-
-
-def is_compared(key: str) -> bool:
-    """The data itself is compared by its fingerprint."""
-    return is_hyperparameter(key) and key != "data.dataset"
 
 
 class FinishedRun:

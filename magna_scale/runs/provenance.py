@@ -38,6 +38,13 @@ def _inferred_seen_nodes(checkpoint: dict[str, Any], data: DataSettings) -> list
                 f"data.tables.{key} was {getattr(trained, key)} in training, so nodes that the checkpoint was trained "
                 "on may be scored. Restore it, or train again with this split."
             )
+    by_column = any("Split: by the column" in note for note in data.graph.store.notes)
+    if by_column and saved["config"]["data"]["dataset"] == data.dataset:
+        raise InputError(
+            f"{data.dataset} has changed since training, and neither the checkpoint nor a store in {data.store_dir} "
+            "tells which nodes it was trained on. Train again; or, if no node has changed its split, copy the tables "
+            "to another folder and name that in data.dataset."
+        )
     return []
 
 

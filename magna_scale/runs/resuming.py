@@ -1,13 +1,15 @@
 """Whether a ``fit`` may continue from a checkpoint, and on which store."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from magna_scale.data.datasets import find_store
+from magna_scale.data.datasets import find_store, stores_with
 from magna_scale.data.encoding import CHOICES
+from magna_scale.data.readers.tables.options import HASH_KEYS, Tables
 from magna_scale.data.readers.tables.source import TableSource
 from magna_scale.data.readers.tables.text import column_key
 from magna_scale.data.schema import Schema
@@ -67,7 +69,9 @@ def _read_as_before(data: DataSettings, source: TableSource, schema: Schema, fin
     """The store of unchanged tables under a schema from before format 4, which was fitted on held-out nodes too."""
     with suppress(InputError):
         store = data.store_of(source, schema)
-        fresh = data.store_of(source).schema
+        unrefused = {key: getattr(Tables, key) for key in HASH_KEYS}
+        plain_split = replace(source.options, **unrefused)
+        fresh = data.store_of(replace(source, options=plain_split)).schema
         if store.fingerprint == fingerprint and fresh and _columns(fresh) == _columns(schema):
             return store.path
     return None
@@ -75,6 +79,29 @@ def _read_as_before(data: DataSettings, source: TableSource, schema: Schema, fin
 
 def _columns(schema: Schema) -> set[str]:
     return {feature["name"] for feature in schema["features"] + schema.get("sparse", [])}
+
+
+def keep_earlier_store(runs: Iterable[Path], data: DataSettings) -> dict[str, str]:
+    """A search or a set of seeds goes on with the store that an earlier reader made of the same files.
+
+    Returns the ``data`` keys that its further runs need for that.
+    """
+    source = data.source
+    fingerprint = next(filter(None, map(_fingerprint_of, runs)), None)
+    if fingerprint is None or not isinstance(source, TableSource):
+        return {}
+    for store in stores_with(data.store_dir, fingerprint):
+        if source.was_read_earlier_into(store):
+            data.source = store.path
+            return {"dataset": str(store.path)}
+    return {}
+
+
+def _fingerprint_of(path: Path) -> str | None:
+    run = RunDirectory(path)
+    with suppress(InputError):
+        return run.read_status().get("fingerprint") or read_checkpoint(run.last)[KEY]["fingerprint"]
+    return None
 
 
 def keep_own_encoding(run: RunDirectory, given: Path | None, data: DataSettings) -> None:

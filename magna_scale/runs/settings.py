@@ -94,6 +94,11 @@ def is_hyperparameter(key: str) -> bool:
     return key != "seed_everything" and (is_fixed(key) or setting_of(key).shapes_weights)
 
 
+def is_compared(key: str) -> bool:
+    """Between the runs of a report or a search. The data itself is compared by its fingerprint."""
+    return is_hyperparameter(key) and key not in ("data.dataset", "data.feature_file")
+
+
 def portable(config: Settings) -> Settings:
     """Without what belongs to one machine."""
     return _select(config, lambda key: setting_of(key).role is not Role.MACHINE)

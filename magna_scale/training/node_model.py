@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from magna_scale.data.encoding import CHOICES, Encoding
 from magna_scale.data.seen import SeenNodes, check_unseen, seen_nodes
@@ -88,6 +89,7 @@ class NodeModel(LightningModule):
         self.make_scheduler = lr_scheduler
         self._encoding: Encoding | None = None  # of the training graph, which a GraphDataModule then follows
         self._seen: list[SeenNodes] = []  # of each graph that these weights were trained on
+        self._seen_by: list[float] = []  # the first of those weights
         self._random_states: list[Tensor] = []  # the caller's, on the CPU and the GPUs, while the steps seed torch
         self.scores: Scores = {}  # of the latest validation or test
         self._tallies: list[Tally] = []
@@ -128,7 +130,8 @@ class NodeModel(LightningModule):
         self._step_loss = self._weights = None
         if self.trainer.ckpt_path is None:  # it may be that of another Trainer's epoch
             self._epoch_loss = EpochLoss()
-            self._seen = []
+            if self._seen and self._seen_by != _first_weights(self.state_dict()):  # they have been reset
+                self._seen = []
         if (data := self._data()) is None:
             if self.class_weights is not None:
                 raise InputError("class_weights takes the classes from a GraphDataModule; train with one.")
@@ -154,6 +157,7 @@ class NodeModel(LightningModule):
             self._random_states += torch.cuda.get_rng_state_all()
 
     def on_train_end(self) -> None:
+        self._seen_by = _first_weights(self.state_dict())
         if self._random_states:  # a subclass may have its own on_train_start
             torch.set_rng_state(self._random_states[0])
         if len(self._random_states) > 1:
@@ -237,6 +241,7 @@ class NodeModel(LightningModule):
         self._epoch_loss = EpochLoss(*entry["epoch_loss"])
         self._encoding = checkpoints.read_encoding(checkpoint)
         self._seen = list(entry["seen"] or [])
+        self._seen_by = _first_weights(checkpoint["state_dict"])
         checkpoint["state_dict"] = checkpoints.named_like(checkpoint["state_dict"], self.state_dict())
         if self.strict_loading:
             checkpoints.check_weights(checkpoint["state_dict"], self.state_dict())
@@ -265,6 +270,7 @@ class NodeModel(LightningModule):
         if (learnt := getattr(state_dict, "_metadata", {}).get(checkpoints.KEY)) is not None:
             self._encoding = Encoding(**learnt["encoding"])
             self._seen = learnt["seen"]
+            self._seen_by = _first_weights(state_dict)
         return super().load_state_dict(checkpoints.named_like(state_dict, self.state_dict()), *args, **kwargs)
 
     def _data(self) -> GraphDataModule | None:
@@ -362,6 +368,11 @@ def model_options() -> dict[str, inspect.Parameter]:
     """The arguments of NodeModel that are keys under ``model``."""
     parameters = inspect.signature(NodeModel).parameters
     return {name: each for name, each in parameters.items() if name not in ("network", "optimizer", "lr_scheduler")}
+
+
+def _first_weights(state: Mapping[str, Any]) -> list[float]:
+    matrices = (each for each in state.values() if isinstance(each, Tensor) and not is_lazy(each) and each.dim() > 1)
+    return next(matrices, torch.empty(0)).flatten()[:8].tolist()
 
 
 def _takes_sparse(network: nn.Module, x: Tensor) -> bool:

@@ -56,6 +56,9 @@ def test_no_output_replaces_an_input_or_a_runs_own_file_under_any_name(capsys):
     records = ["runs/graph/run.json", "runs/other/chosen.json", "runs/graph/validate.json", f"{store}/manifest.json"]
     commands += [f"test --out {out}" for out in records]
     commands += ["predict --config notes.csv.json --out notes.csv", "test --config notes.csv.json --out notes.csv.json"]
+    shutil.copytree("graph", "later")
+    add_a_node("later")
+    commands += ["test --data.dataset later --out runs/graph", "predict --out later/edges.csv"]
     for command in commands:
         run(f"{command} {BEST} {QUIET}", status=2)
         assert "name another" in capsys.readouterr().err
@@ -124,8 +127,8 @@ def test_what_a_killed_predict_leaves_is_removed_by_the_next_and_a_live_ones_is_
     assert {*Path("results").iterdir()} == {live, Path("results/tuesday.parquet")}
 
 
-def add_a_node():
-    with Path("export/people/part-0.csv").open("a") as file:
+def add_a_node(folder="export"):
+    with Path(folder, "people/part-0.csv").open("a") as file:
         file.write("new,,1,1,red\n")
 
 
@@ -142,6 +145,18 @@ def test_a_copied_or_moved_project_reads_its_own_tables(relocate, tmp_path, monk
     assert (Path(data["dataset"]), Path(data["store_dir"])) == (Path.cwd() / "graph", Path.cwd() / "stores")
     monkeypatch.chdir(tmp_path)
     assert magna_scale.load("deeper/second/runs/graph").predict().ids[-1] == "new"
+
+
+def test_a_copied_search_goes_on_and_its_best_config_trains_on_the_copy(monkeypatch):
+    tune = FIT.replace("fit", "tune").replace("trainer.default_root_dir runs/graph", "out search --minutes 0.001")
+    run(tune)
+    shutil.copytree(".", "../second", symlinks=True)
+    monkeypatch.chdir("../second")
+    run(tune)
+    shutil.copy("../first/search/best.yaml", "search")
+    add_a_node()
+    run("fit --config search/best.yaml --trainer.default_root_dir best")
+    assert magna_scale.load("best").predict().ids[-1] == "new"
 
 
 def test_a_run_that_moves_alone_keeps_its_tables():

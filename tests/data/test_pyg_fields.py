@@ -49,6 +49,9 @@ def test_a_split_is_taken_under_each_of_its_usual_names(names, form):
         ({"train_idx": ROWS[:9], "test_idx": ROWS[8:]}, {}, "test_idx: node 8 is listed twice"),
         ({"split_idx": {"train": ROWS}}, {}, "split_idx looks like a split"),
         ({"train_masks": ROWS[None] < 9}, {}, "train_masks looks like a split"),
+        ({"trainMask": ROWS < 9}, {}, "trainMask looks like a split"),
+        ({"training_set": [1, 2]}, {}, "training_set looks like a split"),
+        ({"train_idx": [[1, 2], [3]]}, {}, "lists of several lengths"),
         ({"train_mask": ROWS < 9}, {"split_seed": 1}, "train_mask decides the split"),
         ({}, {"fill_gaps": "mean"}, "fill_gaps is for tables"),
         ({}, {"unlabelled": ["NA"]}, "y holds numbers"),
@@ -113,3 +116,15 @@ def test_predict_sees_a_change_that_torch_does_not_count(name):
     after = predictor.predict(data).probabilities
     assert np.abs(after - before).max() > 1e-4
     np.testing.assert_array_equal(after, predictor.predict(data.clone()).probabilities)
+
+
+def test_a_type_that_is_truly_all_false_and_a_field_of_the_edges_change_no_split():
+    data = graph(y=ROWS % 4 == 0, node_type=ROWS % 2, edge_val=torch.rand(90))
+    assert splits(data) == splits(graph())
+
+
+def test_predict_takes_one_node_of_a_strided_tensor_and_raw_features_that_have_drifted():
+    predictor = magna_scale.fit(graph(x=0.3 + 0.5 * torch.randn(60, 2)), overrides=SHORT)
+    one = Data(torch.randn(1, 2), torch.zeros(2, 1, dtype=torch.long), y=torch.zeros(1, 3)[:, 0])
+    assert len(predictor.predict(one).ids) == 1
+    assert len(predictor.predict(Data(torch.randn(900, 2), one.edge_index)).ids) == 900

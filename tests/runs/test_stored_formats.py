@@ -1,5 +1,6 @@
 """What each format's first release wrote, in stored/, must keep opening. Never regenerate those files."""
 
+import shlex
 import shutil
 from pathlib import Path
 
@@ -175,3 +176,12 @@ def test_a_store_of_format_6_and_a_checkpoint_of_format_4_score_as_they_did():
 def test_each_format_has_a_step_from_every_earlier_version():
     assert len(migrate.STORE_STEPS) + 1 == STORE_VERSION
     assert len(migrate.CHECKPOINT_STEPS) + 1 == CHECKPOINT_VERSION
+
+
+def test_further_seeds_take_the_store_that_an_earlier_reader_made(monkeypatch):
+    shutil.copytree(DATED / "graph", "graph")
+    shutil.copytree(DATED / "stores", "stores", copy_function=shutil.copyfile)  # so they are newer than the tables
+    shutil.copytree(DATED / "run", "out/seed-0")
+    monkeypatch.setattr("magna_scale.cli.commands.leaderboard._call", lambda _, *words: run(shlex.join(words)))
+    run(f"leaderboard --config {DATED}/run/config.yaml --seeds 2 --out out")
+    assert read_json("out/report.json")["fingerprint"] == read_json(DATED / "run/test.json")["fingerprint"]

@@ -205,6 +205,14 @@ def test_with_ones_own_trainer_row_numbers_tell_a_new_split_from_a_new_graph():
             trainer.test(model, same)
     assert trainer.test(model, graph(torch.randn(NODES, 3), edges[:, :150], SIDES[::-1]), verbose=False)
 
+    redrawn = graph(x, edges, SIDES[::-1])
+    Trainer(max_epochs=1, **QUIET_TRAINER).fit(model, redrawn)
+    with pytest.raises(InputError, match="was trained on"):
+        trainer.test(model, redrawn)
+    model.network.reset_parameters()
+    Trainer(max_epochs=1, **QUIET_TRAINER).fit(model, redrawn)
+    assert trainer.test(model, redrawn, verbose=False)
+
 
 @pytest.mark.parametrize("keep_stores", [True, False])
 def test_a_checkpoint_of_format_3_refuses_another_split_too(keep_stores, capsys):
@@ -213,6 +221,19 @@ def test_a_checkpoint_of_format_3_refuses_another_split_too(keep_stores, capsys)
         shutil.rmtree("stores")
     run(f"test {BEST} --data.tables.split_dates [2024-01-05,2024-01-10]", status=2)
     assert "was trained on" in capsys.readouterr().err
+
+
+def test_a_checkpoint_of_format_3_without_its_store_does_not_trust_a_changed_split_column(capsys):
+    nodes, edges = tables()
+    save(nodes, edges)
+    run(FIT)
+    saved = checkpoint("run", "best")
+    saved["magna_scale"]["format_version"] = 3
+    torch.save(saved, "run/checkpoints/best.ckpt")
+    shutil.rmtree("stores")
+    save(nodes.assign(split=SIDES[::-1]), edges)
+    run(f"test {BEST}", status=2)
+    assert "tells which nodes it was trained on" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("flags", ["", "--data.evaluation sampled", "--correct_and_smooth.enabled true"])

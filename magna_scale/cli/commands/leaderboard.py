@@ -21,7 +21,7 @@ from magna_scale.leaderboard.report import USUAL_SEEDS, check_report_may_go_to, 
 from magna_scale.leaderboard.runs import SPLIT_COMMANDS, FinishedRun
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.results import check_destination
-from magna_scale.runs.resuming import has_trained
+from magna_scale.runs.resuming import has_trained, keep_earlier_store
 from magna_scale.runs.settings import hyperparameters
 from magna_scale.runs.signals import STOP_SIGNALS, Interrupted
 from magna_scale.training.allocation import launched_ranks
@@ -62,11 +62,13 @@ def leaderboard(config: TrainerConfig) -> None:
 def _run_seeds(config: TrainerConfig, paths: dict[int, Path]) -> None:
     _check_trainable(config)
     check_destination(paths[0])
+    earlier_store = keep_earlier_store(paths.values(), config.data)
     begun = (path for path in paths.values() if has_trained(RunDirectory(path)))
     chosen, reasons = follow_the_graph(config, next(begun, None))
     for line in reasons:
         log.info(line)
     settings, store = config.settings(), config.data.graph.store
+    settings["data"] |= earlier_store
     finished = {seed for seed, path in paths.items() if RunDirectory(path).read_status().get("finished")}
     for seed in sorted(finished):  # before hours go into the others
         _finished(seed, paths[seed]).check_same(hyperparameters(settings), store.fingerprint, "this command")

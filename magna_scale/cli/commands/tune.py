@@ -24,7 +24,8 @@ from magna_scale.errors import InputError, check_count
 from magna_scale.files import write_text
 from magna_scale.runs.directory import RunDirectory
 from magna_scale.runs.outputs import check_folder_is_free
-from magna_scale.runs.settings import Settings, differences, flat_settings, hyperparameters, is_hyperparameter, portable
+from magna_scale.runs.resuming import keep_earlier_store
+from magna_scale.runs.settings import Settings, differences, flat_settings, hyperparameters, is_compared, portable
 from magna_scale.runs.signals import Interrupted, StopRequests
 from magna_scale.tasks.scores import METRICS
 from magna_scale.training.allocation import launched_ranks
@@ -44,6 +45,7 @@ def tune(config: TrainerConfig, requests: StopRequests) -> None:
     out = Path(config.config.out).expanduser()
     if not (out / "study.journal").exists():
         check_folder_is_free(out, OUTPUTS)
+    earlier_store = keep_earlier_store(out.glob("trials/*/seed-*"), config.data)
     chosen, reasons = follow_the_graph(config, out if (out / "trials").exists() else None)
     options, settings = config.config, config.settings()
     flat = {key: json.loads(value) for key, value in flat_settings(settings, lambda _: True)}
@@ -52,7 +54,8 @@ def tune(config: TrainerConfig, requests: StopRequests) -> None:
     store = config.data.graph.store
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     metric = METRICS[options.model.monitor]
-    study = Study(out, space, metric, options.seeds, budget, partial(_train, settings, requests))
+    of_trials = settings | {"data": settings["data"] | earlier_store}
+    study = Study(out, space, metric, options.seeds, budget, partial(_train, of_trials, requests))
     _check_same_study(study, settings, store.fingerprint)
     keep_choices(out, chosen)
     log.info("\n".join([store.summary(), *reasons]))
@@ -149,9 +152,7 @@ def _check_tunable(config: TrainerConfig) -> None:
 def _check_same_study(study: Study, settings: Settings, fingerprint: str) -> None:
     facts = {"data": fingerprint, "space": study.space.describe(), "seeds": study.seeds}
     known = study.begun_with({"settings": hyperparameters(settings), **facts})
-    found = differences(
-        hyperparameters(migrate.config(known["settings"])), hyperparameters(settings), is_hyperparameter
-    )
+    found = differences(hyperparameters(migrate.config(known["settings"])), hyperparameters(settings), is_compared)
     if found := found or [f"it differs in its {name}" for name, value in facts.items() if known[name] != value]:
         raise InputError(
             f"{study.out} holds another search: {'; '.join(found)}. Restore that to continue it, or give another --out."

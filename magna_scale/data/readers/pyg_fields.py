@@ -148,7 +148,9 @@ def convert(
     wanted = ["x", "edge_index", "edge_type", *(["y"] if labelled else [])]
     fields = {name: plain(name, data[name]) for name in wanted if data.get(name) is not None}
     if "y" in fields:
-        node_type = data.get("node_type")
+        # A whole type may truly be false, so that counts only in a graph that to_homogeneous() has marked as its own.
+        may_be_filled = fields["y"].dtype != torch.bool or hasattr(data, "_node_type_names")
+        node_type = data.get("node_type") if may_be_filled else None
         fields["y"] = _without_fillers(fields["y"], node_type.cpu() if isinstance(node_type, Tensor) else None, tables)
     count, classes = len(fields["x"]) if "x" in fields else data.num_nodes or 0, task == "multiclass"
     if "y" not in fields:

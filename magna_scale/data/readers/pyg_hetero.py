@@ -11,7 +11,7 @@ from magna_scale.adjacency import check_indices
 from magna_scale.data.encoding import Encoding
 from magna_scale.data.node_types import EdgeSet, NodeSet, joined
 from magna_scale.data.readers.pyg_fields import convert, edge_features_of, plain
-from magna_scale.data.readers.pyg_splits import LIKE_A_SPLIT, SPLIT_OF_FIELD, split_fields
+from magna_scale.data.readers.pyg_splits import looks_like_a_split, split_fields
 from magna_scale.data.readers.tables.options import Tables
 from magna_scale.data.scratch import Scratch
 from magna_scale.data.source import RawGraph
@@ -78,9 +78,7 @@ def _nodes(
     if labelled:
         fields["y"] = store.get("y")
         for owner in (data._global_store, store):
-            fields |= {
-                key: value for key, value in owner.items() if key in SPLIT_OF_FIELD or LIKE_A_SPLIT.fullmatch(key)
-            }
+            fields |= {key: value for key, value in owner.items() if looks_like_a_split(key)}
     alone = Data(edge_index=torch.empty(2, 0, dtype=torch.long), num_nodes=store.num_nodes, **fields)
     try:
         return convert(alone, task, False, sparse_widths, tables, **options)  # type: ignore[arg-type]

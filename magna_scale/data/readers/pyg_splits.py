@@ -20,7 +20,13 @@ SPLIT_OF_FIELD = {
     for kind in KINDS
     for name in (f"{word}_{kind}", f"{kind}_{word}")
 }
-LIKE_A_SPLIT = re.compile(r"(?i)(.*_)?(train|val|valid|test|splits?|folds?)(_.*)?")
+SPLIT_WORDS = {"split", "splits", "fold", "folds", *(word for words in SPELLINGS.values() for word in words)}
+
+
+def looks_like_a_split(field: str) -> bool:
+    """Of the nodes. Its words may be joined by underscores or by capitals."""
+    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", field)}
+    return bool(words & SPLIT_WORDS) and not words & {"edge", "edges"}
 
 
 def split_fields(store: Any) -> list[str]:
@@ -56,7 +62,10 @@ def _as_mask(name: str, value: Any, num_nodes: int) -> np.ndarray:
     if isinstance(value, torch.Tensor):
         value = value.detach().cpu().to_dense()
         value = value.float() if value.is_floating_point() else value
-    values = np.asarray(value)
+    try:
+        values = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"{name} holds lists of several lengths; pass one list of row numbers, or a mask.") from error
     if "mask" in name or values.dtype == bool:
         if values.dtype not in (bool, np.uint8) or values.shape != (num_nodes,):
             raise InputError(
@@ -74,7 +83,7 @@ def _as_mask(name: str, value: Any, num_nodes: int) -> np.ndarray:
 
 
 def _check_no_other_split(store: Any) -> None:
-    for name in filter(LIKE_A_SPLIT.fullmatch, store.keys()):
+    for name in filter(looks_like_a_split, store.keys()):
         raise InputError(
             f"The field {name} looks like a split, and cannot be read as one. Give train_mask, val_mask and test_mask, "
             "or train_idx, val_idx and test_idx; or delete it, for a hashed split."
