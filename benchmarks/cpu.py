@@ -23,10 +23,10 @@ from contenders.harness import CHANNELS, HEADS, HOPS
 from graphs import batch_edges
 
 from magna_scale import MAGNA
-from magna_scale.cli.recipes import find_config
-from magna_scale.data.partition import cached_parts, partition_path
-from magna_scale.data.store import Store
-from magna_scale.runs.data_settings import DataSettings
+from magna_scale.graph.partition import cached_parts, partition_path
+from magna_scale.graph.store import Store
+from magna_scale.settings.data import DataSettings
+from magna_scale.settings.recipes import find_config
 
 WORKS = ("operation", "step", "prepare", "neighbors", "clusters", "fit", "inference")
 NETWORK = {"hidden_channels": HEADS * CHANNELS, "heads": HEADS, "hops": HOPS}

@@ -26,8 +26,8 @@ from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
 from magna_scale import MAGNA, Adjacency, GraphDataModule, NeighborSampler, NodeClassifier, attention_diffusion
-from magna_scale.data.scratch import Scratch
-from magna_scale.data.source import SPLITS, RawGraph
+from magna_scale.graph.scratch import Scratch
+from magna_scale.graph.source import SPLITS, RawGraph
 
 # Nodes, edges in the file, features, classes, training nodes, and targets in a batch.
 SIZES = {

@@ -7,8 +7,8 @@ import argparse
 
 import torch
 
-from magna_scale.inference.propagation import Propagation
-from magna_scale.runs.data_settings import DataSettings
+from magna_scale.inference.smoothing import Propagation
+from magna_scale.settings.data import DataSettings
 from magna_scale.tasks.ogb_evaluator import official_score
 
 

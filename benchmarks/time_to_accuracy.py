@@ -23,7 +23,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from magna_scale.runs.data_settings import DataSettings
+from magna_scale.settings.data import DataSettings
 
 HERE = Path(__file__).resolve().parent
 NETWORKS = ("GraphSAGE", "GAT")

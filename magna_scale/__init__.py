@@ -8,22 +8,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from magna_scale.adjacency import Adjacency
-    from magna_scale.analysis.attention import multi_hop_attention
     from magna_scale.cli.function import fit
-    from magna_scale.data.readers.tables.options import Tables
     from magna_scale.errors import InputError
     from magna_scale.inference.predictor import Predictor, load
     from magna_scale.nn.conv import MAGNAConv
     from magna_scale.nn.model import MAGNA
+    from magna_scale.ops.adjacency import Adjacency
     from magna_scale.ops.attention import attention_diffusion
+    from magna_scale.readers.tables.options import Tables
     from magna_scale.sampling.cluster import ClusterSampler
     from magna_scale.sampling.full import FullGraphSampler
     from magna_scale.sampling.neighbor import NeighborSampler
     from magna_scale.training.classifier import NodeClassifier
     from magna_scale.training.datamodule import GraphDataModule
+    from magna_scale.training.lr_schedule import WarmupCosineLR
     from magna_scale.training.node_model import NodeModel
-    from magna_scale.training.schedule import WarmupCosineLR
+    from magna_scale.workflows.analyze.attention import multi_hop_attention
 
 __all__ = [
     "MAGNA",
@@ -48,7 +48,7 @@ __all__ = [
 # Loaded on first use, so that the model does not import Lightning and `--help` does not import torch.
 _MODULES = {
     "MAGNA": "nn.model",
-    "Adjacency": "adjacency",
+    "Adjacency": "ops.adjacency",
     "ClusterSampler": "sampling.cluster",
     "FullGraphSampler": "sampling.full",
     "GraphDataModule": "training.datamodule",
@@ -58,12 +58,12 @@ _MODULES = {
     "NodeClassifier": "training.classifier",
     "NodeModel": "training.node_model",
     "Predictor": "inference.predictor",
-    "Tables": "data.readers.tables.options",
-    "WarmupCosineLR": "training.schedule",
+    "Tables": "readers.tables.options",
+    "WarmupCosineLR": "training.lr_schedule",
     "attention_diffusion": "ops.attention",
     "fit": "cli.function",
     "load": "inference.predictor",
-    "multi_hop_attention": "analysis.attention",
+    "multi_hop_attention": "workflows.analyze.attention",
 }
 
 

@@ -9,11 +9,11 @@ import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
-from magna_scale.adjacency import Adjacency
 from magna_scale.errors import check_choice, check_count, check_fraction
 from magna_scale.nn.conv import check_width
 from magna_scale.nn.dense import ROWS, Linear
 from magna_scale.nn.model import constructor_arguments
+from magna_scale.ops.adjacency import Adjacency
 from magna_scale.ops.dropout import Dropout
 
 __all__ = ["APPNP", "GAT", "GCN", "GraphSAGE", "JKNet"]

@@ -4,7 +4,7 @@ import gzip
 
 import numpy as np
 
-from magna_scale.data.readers.ogb import metadata
+from magna_scale.readers.ogb import metadata
 
 NODES = 120
 

@@ -22,9 +22,9 @@ from contenders.harness import (
     timed,
 )
 from magna_scale import MAGNA, Adjacency, ClusterSampler, NeighborSampler, attention_diffusion
-from magna_scale.data.graph import Graph
-from magna_scale.data.store import Store
-from magna_scale.inference.exact import exact_logits
+from magna_scale.graph.graph import Graph
+from magna_scale.graph.store import Store
+from magna_scale.inference.exact.in_memory import exact_logits
 from magna_scale.sampling.batch import BatchBuilder
 from magna_scale.sampling.drawing import random_state
 from magna_scale.sampling.subgraph import Subgraph

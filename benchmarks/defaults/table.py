@@ -24,8 +24,8 @@ from torchmetrics.functional.classification import binary_auroc
 
 import magna_scale
 from magna_scale import cli
-from magna_scale.data.datasets import open_store
-from magna_scale.data.readers.pyg import DataSource
+from magna_scale.readers.datasets import open_store
+from magna_scale.readers.pyg import DataSource
 
 METHODS = "GCN", "GraphSAGE", "defaults", "tune"
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from magna_scale import cli
-from magna_scale.cli.recipes import find_config
+from magna_scale.settings.recipes import find_config
 
 DATASETS = {"cora": "Cora", "citeseer": "CiteSeer", "pubmed": "PubMed"}
 Result = dict[str, float]  # validation, test, epochs and CPU seconds

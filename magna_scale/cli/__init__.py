@@ -10,7 +10,7 @@ from magna_scale.cli.console import BrokenPipeSafeStream, printing_messages
 from magna_scale.cli.imports import frozen_imports
 from magna_scale.cli.keys import COMMANDS
 from magna_scale.errors import InputError, check_choice
-from magna_scale.runs.signals import Interrupted, StopRequests
+from magna_scale.job.signals import Interrupted, StopRequests
 
 BAD_INPUT = 2
 ALL_AT_ONCE = "`magna-scale prepare` with the same data keys lists all of the tables' problems, and a config for them."
@@ -48,8 +48,8 @@ def _run(command: str, args: list[str]) -> None:
             requests.listen(signal.SIGUSR1)
         with frozen_imports("torch"):
             from magna_scale.cli.parsing import parse
-            from magna_scale.runs.cuda import tf32_products
-            from magna_scale.runs.ranks import bounded_exit_on_failure
+            from magna_scale.job.cuda import tf32_products
+            from magna_scale.job.ranks import bounded_exit_on_failure
 
             run = getattr(import_module(f"magna_scale.cli.commands.{command}"), command)
         config = parse(command, args)

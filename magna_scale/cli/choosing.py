@@ -7,7 +7,7 @@ from pathlib import Path
 from magna_scale.cli.trainer_config import TrainerConfig
 from magna_scale.errors import InputError
 from magna_scale.files import write_text
-from magna_scale.runs.graph_defaults import Keys, choose
+from magna_scale.settings.auto import Keys, choose
 
 FILE = "chosen.json"
 FORMAT_VERSION = 1

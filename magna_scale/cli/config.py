@@ -27,20 +27,20 @@ from magna_scale.cli.given_keys import GivenKeys
 from magna_scale.cli.key_errors import HINT, missing_package
 from magna_scale.cli.keys import COMMAND_KEYS, DEFAULTS, SMOOTHING_KEYS, TRAINING_KEYS
 from magna_scale.cli.parser import OPTIONS, Parser, as_flag, expand
-from magna_scale.data.readers.tables.layout import Layout
-from magna_scale.data.readers.tables.options import Tables
-from magna_scale.data.readers.tables.source import TableSource
 from magna_scale.errors import InputError
-from magna_scale.inference.propagation import CorrectAndSmooth
+from magna_scale.formats.checkpoint import KEY, dataset_doubt, read_checkpoint, read_encoding, recorded_run_dir
+from magna_scale.formats.overwriting import check_spares_inputs
+from magna_scale.formats.relocation import moved_paths
+from magna_scale.formats.run_directory import RunDirectory
+from magna_scale.inference.smoothing import CorrectAndSmooth
+from magna_scale.job.cuda import only_cpu
 from magna_scale.migrate import ADDED_KEYS
-from magna_scale.runs.checkpoint import KEY, dataset_doubt, read_checkpoint, read_encoding, recorded_run_dir
-from magna_scale.runs.cuda import only_cpu
-from magna_scale.runs.data_settings import DataSettings
-from magna_scale.runs.directory import RunDirectory
-from magna_scale.runs.networks import FROM_DATA, accepted_sizes, checked_network, materialize, takes_edge_features
-from magna_scale.runs.outputs import check_spares_inputs
-from magna_scale.runs.relocation import moved_paths
-from magna_scale.runs.settings import Settings, portable, restorable
+from magna_scale.nn.networks import FROM_DATA, accepted_sizes, checked_network, materialize, takes_edge_features
+from magna_scale.readers.tables.layout import Layout
+from magna_scale.readers.tables.options import Tables
+from magna_scale.readers.tables.source import TableSource
+from magna_scale.settings.data import DataSettings
+from magna_scale.settings.roles import Settings, portable, restorable
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from magna_scale.cli.parsing import parse
 from magna_scale.cli.trainer_config import TrainerConfig
 from magna_scale.errors import InputError
 from magna_scale.inference.predictor import Predictor, load
-from magna_scale.runs.cuda import tf32_products
-from magna_scale.runs.ranks import bounded_exit_on_failure
-from magna_scale.runs.signals import Interrupted, StopRequests
+from magna_scale.job.cuda import tf32_products
+from magna_scale.job.ranks import bounded_exit_on_failure
+from magna_scale.job.signals import Interrupted, StopRequests
 from magna_scale.training.allocation import launched_ranks
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def _keeping_random_state() -> Iterator[None]:
 def _stored(graph: "Data", args: list[str]) -> os.PathLike:
     from torch_geometric.data import Data, HeteroData
 
-    from magna_scale.data.readers.pyg import DataSource
+    from magna_scale.readers.pyg import DataSource
 
     if not isinstance(graph, Data | HeteroData):
         raise InputError(f"graph is a {type(graph).__name__}; give a folder of tables, a dataset's name or a PyG Data.")

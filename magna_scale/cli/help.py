@@ -17,12 +17,12 @@ from magna_scale.cli.keys import (
     SMOOTHING_KEYS,
     TRAINING_KEYS,
 )
-from magna_scale.cli.recipes import recipes
 from magna_scale.cli.trainer_keys import TRAINER_KEYS
-from magna_scale.data.readers.tables.options import Tables
+from magna_scale.readers.tables.options import Tables
+from magna_scale.settings.recipes import recipes
 
 WIDTH = 100
-MODULES = {**_MODULES, "DataSettings": "runs.data_settings"}
+MODULES = {**_MODULES, "DataSettings": "settings.data"}
 Entry = tuple[str, str]  # a flag with its default, and what it means
 
 

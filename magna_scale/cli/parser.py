@@ -12,8 +12,8 @@ from jsonargparse import ArgumentParser, Namespace
 from magna_scale.cli.config_file import check_config_file
 from magna_scale.cli.given_keys import compose
 from magna_scale.cli.key_errors import in_plain_words
-from magna_scale.cli.recipes import find_config
 from magna_scale.errors import InputError
+from magna_scale.settings.recipes import find_config
 
 # Naming another class for one of these keeps the arguments that it shares with the one before.
 CLASS_KEYS = "model.network", "optimizer", "lr_scheduler", "data.sampler"

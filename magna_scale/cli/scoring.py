@@ -9,18 +9,18 @@ from typing import Any, TypeVar
 import numpy as np
 
 from magna_scale.cli.config import Config
-from magna_scale.data.extremes import not_finite
-from magna_scale.data.readers.ogb import DATASETS
 from magna_scale.errors import InputError
-from magna_scale.inference.budget import budget_of
+from magna_scale.formats.checkpoint import KEY, load_weights
+from magna_scale.formats.overwriting import check_spares_records
+from magna_scale.formats.results import check_destination, origin_file, write_scores
+from magna_scale.formats.run_directory import RunDirectory
+from magna_scale.graph.extremes import not_finite
 from magna_scale.inference.evaluation import Outputs, Request, evaluate
-from magna_scale.runs.checkpoint import KEY, load_weights
-from magna_scale.runs.directory import RunDirectory
-from magna_scale.runs.outputs import check_spares_records
-from magna_scale.runs.provenance import check_split_is_new, checkpoint_warnings
-from magna_scale.runs.ranks import Ranks
-from magna_scale.runs.results import check_destination, origin_file, write_scores
-from magna_scale.runs.settings import differences, is_fixed
+from magna_scale.inference.exact.budget import budget_of
+from magna_scale.inference.provenance import check_split_is_new, checkpoint_warnings
+from magna_scale.job.ranks import Ranks
+from magna_scale.readers.ogb import DATASETS
+from magna_scale.settings.roles import differences, is_fixed
 from magna_scale.tasks.ogb_evaluator import official_score
 from magna_scale.tasks.scores import joined, scores_of, tallies_of
 from magna_scale.tasks.task import Tally

@@ -16,11 +16,11 @@ from magna_scale.cli.config import Config
 from magna_scale.cli.keys import DEFAULT_EPOCHS, DEFAULTS, TRAINING_COMMANDS
 from magna_scale.cli.parser import OPTIONS, Parser, expand
 from magna_scale.errors import InputError, check_count
-from magna_scale.runs.graph_defaults import HEADS
-from magna_scale.runs.settings import Settings
+from magna_scale.settings.auto import HEADS
+from magna_scale.settings.roles import Settings
 from magna_scale.training.datamodule import GraphDataModule
+from magna_scale.training.lr_schedule import spans_the_run
 from magna_scale.training.node_model import NodeModel, model_options
-from magna_scale.training.schedule import spans_the_run
 from magna_scale.training.trainer import RunTrainer, build_trainer
 
 BEFORE_THE_GRAPH = (

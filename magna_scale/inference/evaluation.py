@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from magna_scale.data.graph import Graph
 from magna_scale.errors import InputError
-from magna_scale.inference.budget import Budget
-from magna_scale.inference.exact import exact_logits, is_plain_magna
-from magna_scale.inference.propagation import CorrectAndSmooth, check_budget
-from magna_scale.runs.ranks import Ranks
+from magna_scale.graph.graph import Graph
+from magna_scale.inference.exact.budget import Budget
+from magna_scale.inference.exact.in_memory import exact_logits, is_plain_magna
+from magna_scale.inference.smoothing import CorrectAndSmooth, check_budget
+from magna_scale.job.ranks import Ranks
 
 log = logging.getLogger(__name__)
 

@@ -10,16 +10,16 @@ import torch
 import xxhash
 from torch import Tensor
 
-from magna_scale.data.encoding import Encoding
-from magna_scale.data.graph import Graph
-from magna_scale.data.ids import NodeIds
-from magna_scale.data.readers.pyg import DataSource, encoded_like
-from magna_scale.data.readers.pyg_fields import FIELDS
-from magna_scale.data.source import file_signature
-from magna_scale.data.store import MANIFEST, Store
 from magna_scale.errors import InputError
-from magna_scale.runs.data_settings import DataSettings
-from magna_scale.runs.provenance import data_warnings
+from magna_scale.graph.encoding import Encoding
+from magna_scale.graph.graph import Graph
+from magna_scale.graph.ids import NodeIds
+from magna_scale.graph.source import file_signature
+from magna_scale.graph.store import MANIFEST, Store
+from magna_scale.inference.provenance import data_warnings
+from magna_scale.readers.pyg import DataSource, encoded_like
+from magna_scale.readers.pyg_fields import FIELDS
+from magna_scale.settings.data import DataSettings
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from magna_scale.data.extremes import not_finite
-from magna_scale.data.graph import Graph
+from magna_scale.graph.extremes import not_finite
+from magna_scale.graph.graph import Graph
 from magna_scale.inference.evaluation import Outputs
 from magna_scale.tasks.task import Task
 

@@ -11,22 +11,22 @@ import numpy as np
 import torch
 from torch import nn
 
-from magna_scale.data.encoding import Encoding
-from magna_scale.data.readers.tables.options import Tables
 from magna_scale.errors import InputError
-from magna_scale.inference.budget import budget_of, free_gpu_bytes
+from magna_scale.formats.checkpoint import KEY, dataset_doubt, load_weights, read_checkpoint, read_encoding
+from magna_scale.formats.run_directory import RunDirectory
+from magna_scale.graph.encoding import Encoding
 from magna_scale.inference.evaluation import Request, evaluate
+from magna_scale.inference.exact.budget import budget_of, free_gpu_bytes
 from magna_scale.inference.open_graphs import OpenGraphs
 from magna_scale.inference.predictions import Predictions
-from magna_scale.inference.propagation import CorrectAndSmooth
-from magna_scale.inference.reach import narrowed
-from magna_scale.runs.checkpoint import KEY, dataset_doubt, load_weights, read_checkpoint, read_encoding
-from magna_scale.runs.cuda import install_advice
-from magna_scale.runs.data_settings import DataSettings
-from magna_scale.runs.directory import RunDirectory
-from magna_scale.runs.networks import build_network, evaluating
-from magna_scale.runs.ranks import Ranks
-from magna_scale.runs.settings import restorable
+from magna_scale.inference.receptive_field import narrowed
+from magna_scale.inference.smoothing import CorrectAndSmooth
+from magna_scale.job.cuda import install_advice
+from magna_scale.job.ranks import Ranks
+from magna_scale.nn.networks import build_network, evaluating
+from magna_scale.readers.tables.options import Tables
+from magna_scale.settings.data import DataSettings
+from magna_scale.settings.roles import restorable
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from magna_scale.adjacency import Adjacency
 from magna_scale.nn.conv import MAGNAConv
 from magna_scale.nn.dense import Linear
 from magna_scale.nn.schedule import AllAtOnce, Rows, Schedule
+from magna_scale.ops.adjacency import Adjacency
 from magna_scale.ops.dropout import Dropout
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from magna_scale.adjacency import Adjacency, as_adjacency, check_indices
 from magna_scale.errors import InputError, check_count
-from magna_scale.native.jit import opaque
 from magna_scale.nn.dense import Linear, in_chunks, tanh_times
 from magna_scale.nn.edge_scores import EdgeScores, check_edge_attr
+from magna_scale.ops.adjacency import Adjacency, as_adjacency, check_indices
 from magna_scale.ops.attention import check_options, diffuse, edge_softmax
+from magna_scale.ops.native.jit import opaque
 
 
 class MAGNAConv(nn.Module):

@@ -8,8 +8,8 @@ from collections import OrderedDict
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
-from magna_scale.adjacency import Adjacency
 from magna_scale.errors import InputError
+from magna_scale.ops.adjacency import Adjacency
 
 
 class Hop(MessagePassing):

@@ -4,12 +4,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from magna_scale.adjacency import Adjacency, as_adjacency
 from magna_scale.errors import check_count, check_fraction
 from magna_scale.nn.block import MAGNABlock, ShallowBlock
 from magna_scale.nn.conv import MAGNAConv, check_features, check_width
 from magna_scale.nn.dense import Linear
 from magna_scale.nn.schedule import AllAtOnce, Rows, Schedule
+from magna_scale.ops.adjacency import Adjacency, as_adjacency
 from magna_scale.ops.dropout import Dropout, NodeDropout
 
 

@@ -9,9 +9,9 @@ from typing import Protocol, TypeVar
 
 from torch import Tensor, nn
 
-from magna_scale.adjacency import Adjacency
 from magna_scale.nn.conv import MAGNAConv, given
 from magna_scale.nn.dense import in_chunks
+from magna_scale.ops.adjacency import Adjacency
 
 Rows = TypeVar("Rows")  # a row for each node, however the schedule holds them
 

@@ -6,11 +6,11 @@ from numbers import Real
 import torch
 from torch import Tensor
 
-from magna_scale.adjacency import Adjacency, as_adjacency
 from magna_scale.errors import InputError, check_choice, check_count, check_fraction
-from magna_scale.native.jit import opaque
+from magna_scale.ops.adjacency import Adjacency, as_adjacency
 from magna_scale.ops.backends import BACKENDS, choose
 from magna_scale.ops.dropout import survivors
+from magna_scale.ops.native.jit import opaque
 
 
 def attention_diffusion(

@@ -12,9 +12,9 @@ from types import ModuleType
 
 import torch
 
-from magna_scale.adjacency import Adjacency
 from magna_scale.errors import InputError
 from magna_scale.ops import cpu, reference
+from magna_scale.ops.adjacency import Adjacency
 
 log = logging.getLogger(__name__)
 

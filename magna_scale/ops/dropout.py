@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from magna_scale.native.jit import opaque
+from magna_scale.ops.native.jit import opaque
 from magna_scale.ops.sparse import with_values
 
 LEVELS = 2**16  # on the CPU, the chance of dropping is rounded to a multiple of 1 ÷ LEVELS

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from magna_scale.adjacency import Adjacency
+from magna_scale.ops.adjacency import Adjacency
 
 
 def edge_softmax(

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from magna_scale.adjacency import Adjacency
-from magna_scale.data.graph import Graph
+from magna_scale.graph.graph import Graph
 from magna_scale.nn.conv import given
+from magna_scale.ops.adjacency import Adjacency
 from magna_scale.ops.sparse import moved
 from magna_scale.sampling.subgraph import Subgraph
 

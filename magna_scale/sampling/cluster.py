@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from magna_scale.data.partition import cached_parts
-from magna_scale.data.store import Store
 from magna_scale.errors import InputError, check_choice, check_count
-from magna_scale.native.csr import group_by
+from magna_scale.graph.partition import cached_parts
+from magna_scale.graph.store import Store
+from magna_scale.ops.native.csr import group_by
 from magna_scale.sampling.drawing import random_state
 from magna_scale.sampling.fan_out import check_fan_outs, fan_out, with_all_edges
 from magna_scale.sampling.sampler import Sampler

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from magna_scale.native.jit import kernel
+from magna_scale.ops.native.jit import kernel
 
 
 def random_state(key: tuple[int, int], position: int) -> np.ndarray:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from magna_scale.data.store import Store
 from magna_scale.errors import InputError, check_count
+from magna_scale.graph.store import Store
 from magna_scale.sampling.drawing import draw, within_budget
 from magna_scale.sampling.numbering import renumber
 from magna_scale.sampling.subgraph import Subgraph, induced

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from magna_scale.data.store import Store
+from magna_scale.graph.store import Store
 from magna_scale.sampling.drawing import random_state
 from magna_scale.sampling.sampler import Sampler
 from magna_scale.sampling.subgraph import Subgraph, induced, target_mask, targets_first

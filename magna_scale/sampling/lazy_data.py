@@ -7,7 +7,7 @@ from typing import Any, Self
 from torch import Tensor
 from torch_geometric.data import Data
 
-from magna_scale.adjacency import Adjacency
+from magna_scale.ops.adjacency import Adjacency
 
 
 class LazyData(Data):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from magna_scale.data.graph import Graph
+from magna_scale.graph.graph import Graph
 from magna_scale.ops.sparse import if_sparse
 from magna_scale.sampling.batch import BatchBuilder, PendingBatch, hide_labels
 from magna_scale.sampling.prefetch import prefetch

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from magna_scale.data.store import Store
 from magna_scale.errors import check_choice, check_count
+from magna_scale.graph.store import Store
 from magna_scale.sampling.drawing import random_state
 from magna_scale.sampling.fan_out import check_fan_outs, fan_out, with_all_edges
 from magna_scale.sampling.sampler import Sampler

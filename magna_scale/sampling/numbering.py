@@ -6,8 +6,8 @@ has a slot for every node of the graph where that is hardly larger.
 
 import numpy as np
 
-from magna_scale.native.jit import kernel
-from magna_scale.native.memory import prefetch
+from magna_scale.ops.native.jit import kernel
+from magna_scale.ops.native.memory import prefetch
 
 LOOKAHEAD = 16
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from magna_scale.data.store import Store
+from magna_scale.graph.store import Store
 from magna_scale.sampling.subgraph import Subgraph
 
 

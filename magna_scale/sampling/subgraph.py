@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from magna_scale.data.store import Store
-from magna_scale.native.jit import kernel
-from magna_scale.native.memory import prefetch
+from magna_scale.graph.store import Store
+from magna_scale.ops.native.jit import kernel
+from magna_scale.ops.native.memory import prefetch
 from magna_scale.sampling.drawing import below, within_budget
 from magna_scale.sampling.numbering import place_table, slot_of
 

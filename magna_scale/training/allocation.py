@@ -18,7 +18,7 @@ from pytorch_lightning.plugins.environments import (
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from magna_scale.errors import InputError
-from magna_scale.runs import cuda
+from magna_scale.job import cuda
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from magna_scale.data.encoding import Encoding
-from magna_scale.data.graph import Graph
 from magna_scale.errors import InputError
-from magna_scale.inference.exact import choose_route, is_plain_magna
-from magna_scale.runs.provenance import data_warnings
+from magna_scale.graph.encoding import Encoding
+from magna_scale.graph.graph import Graph
+from magna_scale.inference.exact.in_memory import choose_route, is_plain_magna
+from magna_scale.inference.provenance import data_warnings
 from magna_scale.training.datamodule import GraphDataModule
 
 

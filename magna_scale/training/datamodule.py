@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 
-from magna_scale.data.encoding import Encoding
-from magna_scale.data.graph import Graph
-from magna_scale.data.readers.tables.source import TableSource
-from magna_scale.inference.budget import FLOAT, Budget, budget_of, free_gpu_bytes
+from magna_scale.formats.checkpoint import state_as_encoding
+from magna_scale.graph.encoding import Encoding
+from magna_scale.graph.graph import Graph
 from magna_scale.inference.evaluation import Request
-from magna_scale.runs.checkpoint import state_as_encoding
-from magna_scale.runs.data_settings import DataSettings
+from magna_scale.inference.exact.budget import FLOAT, Budget, budget_of, free_gpu_bytes
+from magna_scale.readers.tables.source import TableSource
 from magna_scale.sampling.loader import BatchLoader
+from magna_scale.settings.data import DataSettings
 from magna_scale.training.loaders import ExactBatch, FixedLoader
 from magna_scale.training.resources import least_free_gpu_bytes, least_of_ranks, sampling_threads
 
@@ -43,7 +43,7 @@ class GraphDataModule(DataSettings, LightningDataModule):
         The options are the constructor's, and ``x`` is scaled only with ``standardize``.
         The graph is copied into a store, which checkpoints name as their dataset.
         """
-        from magna_scale.data.readers.pyg import DataSource
+        from magna_scale.readers.pyg import DataSource
 
         settings = cls(**options)
         source = DataSource(data, settings.task, edge_features, sparse, settings.tables)

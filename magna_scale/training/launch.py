@@ -10,7 +10,7 @@ import torch.distributed as dist
 from pytorch_lightning import Trainer
 
 from magna_scale.errors import InputError
-from magna_scale.runs.ranks import Ranks
+from magna_scale.job.ranks import Ranks
 from magna_scale.training.lightning_internals import timeout_of
 
 

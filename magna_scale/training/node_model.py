@@ -13,17 +13,18 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from magna_scale.data.encoding import CHOICES, Encoding
-from magna_scale.data.seen import SeenNodes, check_unseen, seen_nodes
 from magna_scale.errors import InputError, check_choice, check_count, check_fraction
+from magna_scale.formats import checkpoint as checkpoints
+from magna_scale.graph.encoding import CHOICES, Encoding
+from magna_scale.graph.seen import SeenNodes, check_unseen, seen_nodes
 from magna_scale.inference.evaluation import Outputs, Request, at_least_float32, evaluate
-from magna_scale.inference.exact import is_plain_magna
-from magna_scale.native.jit import opaque
+from magna_scale.inference.exact.in_memory import is_plain_magna
+from magna_scale.job.ranks import Ranks
 from magna_scale.nn.conv import given
-from magna_scale.runs import checkpoint as checkpoints
-from magna_scale.runs.networks import build_network, is_ours, takes_edge_features, uncompiled
-from magna_scale.runs.ranks import Ranks
+from magna_scale.nn.networks import build_network, is_ours, takes_edge_features, uncompiled
+from magna_scale.ops.native.jit import opaque
 from magna_scale.sampling.loader import BatchLoader
+from magna_scale.settings.plain import describe, plain
 from magna_scale.tasks.multiclass import ClassWeights, Multiclass, check_class_weights
 from magna_scale.tasks.scores import METRICS, joined, scores_of, tallies_of
 from magna_scale.tasks.task import Scores, Tally, Task
@@ -221,8 +222,8 @@ class NodeModel(LightningModule):
         entry["seen"] = self._seen
         checkpoint["state_dict"] = checkpoints.named_like(checkpoint["state_dict"])
         if is_ours(network := uncompiled(self.network)) and hasattr(network, "init_args"):
-            options = checkpoints.plain({name: getattr(self, name) for name in model_options()})
-            described = checkpoints.describe(network, network.init_args)  # type: ignore[arg-type]
+            options = plain({name: getattr(self, name) for name in model_options()})
+            described = describe(network, network.init_args)  # type: ignore[arg-type]
             config.setdefault("model", {"network": described, **options})
         if (data := self._data()) is not None:
             choices = {name: getattr(self._encoding or data.graph.encoding, name) for name in CHOICES}
@@ -230,7 +231,7 @@ class NodeModel(LightningModule):
             entry["fingerprint"] = data.graph.store.fingerprint
         for name in ("optimizer_states", "lr_schedulers"):
             if name in checkpoint:
-                checkpoint[name] = checkpoints.plain(checkpoint[name])
+                checkpoint[name] = plain(checkpoint[name])
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         path = trainer_checkpoint(self)

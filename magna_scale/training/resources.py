@@ -6,7 +6,7 @@ import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 
-from magna_scale.inference.budget import free_gpu_bytes
+from magna_scale.inference.exact.budget import free_gpu_bytes
 
 MOST_SAMPLING_THREADS = 16  # each holds a batch on the GPU
 

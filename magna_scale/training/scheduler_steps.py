@@ -12,7 +12,7 @@ from torch.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
 
 from magna_scale.errors import InputError
 from magna_scale.tasks.scores import METRICS
-from magna_scale.training.schedule import WarmupCosineLR, run_length, spans_the_run
+from magna_scale.training.lr_schedule import WarmupCosineLR, run_length, spans_the_run
 
 NEVER = sys.maxsize  # as a frequency
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from magna_scale.data.encoding import Encoding
+from magna_scale.graph.encoding import Encoding
 from magna_scale.inference.evaluation import Outputs, Request
 from magna_scale.training.classifier import NodeClassifier
 from magna_scale.training.loaders import ExactBatch

@@ -16,7 +16,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from magna_scale import MAGNA, GraphDataModule, NodeClassifier, attention_diffusion, multi_hop_attention
-from magna_scale.analysis import measures
+from magna_scale.workflows.analyze import measures
 
 
 def dense_diffusion(model, x, edge_index, edge_type=None):
@@ -138,8 +138,8 @@ def table(page, name):
 @pytest.mark.parametrize("renumbered", [False, True])
 def test_the_page_lists_what_python_finds(trained, renumbered, monkeypatch):
     if renumbered:
-        monkeypatch.setattr("magna_scale.data.graph.CACHED_NODES", 100)
-        monkeypatch.setattr("magna_scale.data.graph.COMMUNITY_SIZE", 200)
+        monkeypatch.setattr("magna_scale.graph.graph.CACHED_NODES", 100)
+        monkeypatch.setattr("magna_scale.graph.graph.COMMUNITY_SIZE", 200)
     run(f"analyze --ckpt_path {trained} --node 17 --top 6 --out .")
     data = GraphDataModule(direction_as_relation=True, standardize=True, label_input=True).to_data()
     network = NodeClassifier.load_from_checkpoint(trained, map_location="cpu").network

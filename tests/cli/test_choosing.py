@@ -10,7 +10,7 @@ from table_files import learnable, write_rows
 
 from magna_scale.cli.given_keys import GivenKeys
 from magna_scale.cli.trainer_config import TrainerConfig
-from magna_scale.runs import graph_defaults
+from magna_scale.settings import auto as graph_defaults
 
 FIT = f"fit {QUIET} --data.dataset graph --trainer.default_root_dir"
 

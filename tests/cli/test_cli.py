@@ -17,7 +17,7 @@ from ogb_files import write_ogb
 
 from magna_scale import GraphDataModule
 from magna_scale.cli.keys import COMMANDS
-from magna_scale.cli.recipes import recipes
+from magna_scale.settings.recipes import recipes
 
 BEST = f"--ckpt_path run/checkpoints/best.ckpt {QUIET}"
 

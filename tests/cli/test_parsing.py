@@ -27,7 +27,7 @@ def test_scoring_a_checkpoint_imports_only_what_it_runs():
     )
     command = [sys.executable, "-c", script, *shlex.split(f"{STORED} {QUIET} --out .")]
     modules = set(subprocess.check_output(command, env=child_environment(), text=True).splitlines()[-1].split())
-    assert "magna_scale.inference.exact" in modules
+    assert "magna_scale.inference.exact.in_memory" in modules
     assert not modules & {"pytorch_lightning", "torchmetrics", "torch_geometric", "matplotlib", "torch._dynamo"}
 
 

@@ -16,8 +16,8 @@ from table_files import learnable, read, write, write_rows
 
 from magna_scale import GraphDataModule, InputError
 from magna_scale.cli import main
-from magna_scale.data.readers.tables import source
-from magna_scale.runs import predictions as prediction_files
+from magna_scale.formats import prediction_files
+from magna_scale.readers.tables import source
 
 FIT = (
     f"fit {QUIET} --data.dataset graph --data.tables.category_columns [colour] --data.sampler FullGraphSampler "
@@ -52,7 +52,7 @@ def fit_as_the_first_reader(monkeypatch, folder=".", finished=True):
     monkeypatch.chdir(folder)
     np.save("graph/features.npy", 1.7e9 + np.arange(60)[:, None])
     with monkeypatch.context() as earlier:
-        earlier.setattr("magna_scale.data.readers.tables.features.subtract_offsets", lambda *_: None)
+        earlier.setattr("magna_scale.readers.tables.features.subtract_offsets", lambda *_: None)
         earlier.setattr(source.TableSource, "signature", lambda self: self.earlier_signatures()[0])
         earlier.setattr(source, "READER_VERSION", 1)
         run(FIT) if finished else run(f"{FIT} {hook('Signal', name='SIGTERM', step=1)}", status=143)
@@ -105,13 +105,13 @@ def test_wide_predictions_are_written_in_blocks(monkeypatch):
 
 @pytest.mark.parametrize("name", ["features", "id_text", "feature_mean"])
 def test_a_store_with_changed_bytes_is_refused(name, monkeypatch, capsys):
-    monkeypatch.setattr("magna_scale.runs.data_settings.ALWAYS_VERIFIED", 0)
+    monkeypatch.setattr("magna_scale.settings.data.ALWAYS_VERIFIED", 0)
     path = read(write()).path
     run(f"prepare --data.dataset {path}")
     np.load(path / f"{name}.npy", "r+")[1] += 1
     run(f"prepare --data.dataset {path}", status=2)
     assert "is damaged" in capsys.readouterr().err
-    monkeypatch.setattr("magna_scale.runs.data_settings.ALWAYS_VERIFIED", 10**6)
+    monkeypatch.setattr("magna_scale.settings.data.ALWAYS_VERIFIED", 10**6)
     with pytest.raises(InputError, match="is damaged"):
         read()
 

@@ -11,7 +11,7 @@ TUNE = f"tune {SMALL} --trainer.max_epochs 1 --out out"
 
 @pytest.fixture(autouse=True)
 def short_final(monkeypatch):
-    monkeypatch.setattr("magna_scale.tuning.study.FINALS", [(1, 1)])
+    monkeypatch.setattr("magna_scale.workflows.tune.study.FINALS", [(1, 1)])
 
 
 def test_the_best_config_repeats_the_winning_run_and_another_search_is_refused(capsys):

@@ -16,11 +16,11 @@ from ogb_files import NODES, edit_text, write_ogb, write_papers
 
 import magna_scale
 from magna_scale import GraphDataModule, Tables, progress
-from magna_scale.data import external_sort
-from magna_scale.data.scratch import Scratch
-from magna_scale.data.source import Blocks, RawGraph
-from magna_scale.data.store import Store, write_store
 from magna_scale.errors import InputError
+from magna_scale.graph import external_sort
+from magna_scale.graph.scratch import Scratch
+from magna_scale.graph.source import Blocks, RawGraph
+from magna_scale.graph.store import Store, write_store
 
 PAPERS = "ogbn-papers100M"
 
@@ -28,7 +28,7 @@ PAPERS = "ogbn-papers100M"
 @pytest.fixture
 def tiny_budget(monkeypatch):
     """The options of a data module whose blocks have a few rows."""
-    monkeypatch.setattr("magna_scale.data.datasets.LEAST_MEMORY", 0)
+    monkeypatch.setattr("magna_scale.readers.datasets.LEAST_MEMORY", 0)
     return {"memory_gb": 4e-6, "store_dir": "bounded"}
 
 

@@ -11,7 +11,7 @@ from commands import QUIET, SMALL, read_json, run
 from table_files import read, warnings_of, write, write_rows
 
 from magna_scale import ClusterSampler, FullGraphSampler, GraphDataModule, InputError, NeighborSampler, Tables
-from magna_scale.data.readers.tables.dates import date_features, parse
+from magna_scale.readers.tables.dates import date_features, parse
 
 DAY, EVENING = (datetime(2024, 3, 5, *time, tzinfo=UTC).timestamp() for time in [(), (18, 30)])
 
@@ -110,7 +110,7 @@ def test_a_split_by_date_keeps_its_dates_when_the_graph_grows():
 
 @pytest.mark.parametrize("sampler", [NeighborSampler([-1, -1], 100), ClusterSampler(2, 2), FullGraphSampler()])
 def test_inductive_batches_are_those_of_the_graph_as_it_was(sampler, monkeypatch):
-    monkeypatch.setattr("magna_scale.data.inductive.ROWS_PER_BLOCK", 16)
+    monkeypatch.setattr("magna_scale.graph.inductive.ROWS_PER_BLOCK", 16)
     write_history("graph", 100), write_history("earlier", 60)
     keys = {"token_columns": ["tags"], "split_by_date": "on", "split_dates": ["2020-01-31", "2020-02-10"]}
     inductive, earlier = (

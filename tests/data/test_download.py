@@ -14,8 +14,8 @@ from ogb_files import write_ogb
 
 from magna_scale import GraphDataModule
 from magna_scale.cli import main
-from magna_scale.data.readers import ogb, planetoid
 from magna_scale.errors import InputError
+from magna_scale.readers import ogb, planetoid
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -9,7 +9,7 @@ from commands import run
 from table_files import EDGES, NODES, read, write
 
 from magna_scale import InputError, Tables
-from magna_scale.data.readers.tables.layout import Layout
+from magna_scale.readers.tables.layout import Layout
 
 LABELS = "id,label\n1,a\n2,b\n3,New York\n"
 

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 from magna_scale import ClusterSampler, GraphDataModule, NeighborSampler
-from magna_scale.data import paging
-from magna_scale.data.store import Store
 from magna_scale.errors import InputError
+from magna_scale.graph import paging
+from magna_scale.graph.store import Store
 from magna_scale.sampling.loader import BatchLoader
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -66,7 +66,7 @@ def test_batches_from_beyond_the_cache_are_the_same_and_are_requested_first(monk
 
 
 def test_a_huge_stores_edges_are_read_again_only_after_a_change(monkeypatch):
-    monkeypatch.setattr("magna_scale.data.store.ALWAYS_CHECKED", 0)
+    monkeypatch.setattr("magna_scale.graph.store.ALWAYS_CHECKED", 0)
     path = GraphDataModule().graph.store.path
     written = (path / "manifest.json").stat().st_mtime_ns
     np.load(path / "col.npy", mmap_mode="r+")[5] = 6000

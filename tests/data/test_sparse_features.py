@@ -18,7 +18,7 @@ from torch_geometric.data import Data
 
 import magna_scale
 from magna_scale import MAGNA, GraphDataModule, InputError
-from magna_scale.inference import exact
+from magna_scale.inference.exact import in_memory as exact
 
 MARKS = [[1, 1, 0], [0, 0, 1], [0, 0, 0]]
 BEST = f"--ckpt_path run/checkpoints/best.ckpt {QUIET}"
@@ -114,7 +114,7 @@ def encoded(monkeypatch):
             return np.array([[len(text), text.count("a")] for text in texts])
 
     monkeypatch.setitem(sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=Model))
-    monkeypatch.setattr("magna_scale.data.readers.tables.sentence_encoder.ROWS", 2)
+    monkeypatch.setattr("magna_scale.readers.tables.sentence_encoder.ROWS", 2)
     return seen
 
 

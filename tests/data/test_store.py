@@ -17,11 +17,11 @@ from forks import SERVER, fork_call
 from ogb_files import NODES, edit_text, write_ogb, write_table
 
 from magna_scale import GraphDataModule
-from magna_scale.data.datasets import open_store, staged
-from magna_scale.data.partition import cached_parts, simple_graph
-from magna_scale.data.readers import planetoid
-from magna_scale.data.readers.demo import DemoSource
 from magna_scale.errors import InputError
+from magna_scale.graph.partition import cached_parts, simple_graph
+from magna_scale.readers import planetoid
+from magna_scale.readers.datasets import open_store, staged
+from magna_scale.readers.demo import DemoSource
 
 
 def store_of(root, name="ogbn-arxiv", **options):

@@ -10,8 +10,8 @@ import pytest
 from table_files import EDGES, NODES, read, warnings_of, write, write_rows
 
 from magna_scale import GraphDataModule, InputError
-from magna_scale.data.readers.tables.files import by_number, numbered_in_sequence
-from magna_scale.data.readers.tables.table import Table
+from magna_scale.readers.tables.files import by_number, numbered_in_sequence
+from magna_scale.readers.tables.table import Table
 
 NO_EDGES = "source,target\n"
 

@@ -14,10 +14,10 @@ from torch_geometric.nn import GraphSAGE
 
 from magna_scale import MAGNA, GraphDataModule
 from magna_scale.errors import InputError
-from magna_scale.inference.budget import Budget, Sizes, allocator_for_rows, host_working_bytes
-from magna_scale.inference.exact import exact_logits
-from magna_scale.inference.scratch import RowAllocator
-from magna_scale.native.memory import default_host_bytes
+from magna_scale.inference.exact.budget import Budget, Sizes, allocator_for_rows, host_working_bytes
+from magna_scale.inference.exact.in_memory import exact_logits
+from magna_scale.inference.exact.row_allocator import RowAllocator
+from magna_scale.ops.native.memory import default_host_bytes
 
 
 class Doubled(MAGNA):
@@ -39,8 +39,8 @@ NETWORKS = {
 @pytest.fixture(params=[False, True], ids=["as_stored", "renumbered"])
 def renumbered(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr("magna_scale.data.graph.CACHED_NODES", 0)
-        monkeypatch.setattr("magna_scale.data.graph.COMMUNITY_SIZE", 16)
+        monkeypatch.setattr("magna_scale.graph.graph.CACHED_NODES", 0)
+        monkeypatch.setattr("magna_scale.graph.graph.COMMUNITY_SIZE", 16)
     return request.param
 
 
@@ -160,8 +160,8 @@ def test_the_default_budget_follows_the_control_group(monkeypatch, tmp_path, own
     for name, text in {"own": own, **limits}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr("magna_scale.native.memory.CGROUPS", tmp_path)
-    monkeypatch.setattr("magna_scale.native.memory.OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr("magna_scale.ops.native.memory.CGROUPS", tmp_path)
+    monkeypatch.setattr("magna_scale.ops.native.memory.OWN_CGROUPS", tmp_path / "own")
     assert default_host_bytes() == 3000
 
 

@@ -18,14 +18,14 @@ from torch_geometric.data import Data
 
 import magna_scale
 from magna_scale import MAGNA, InputError, baselines
-from magna_scale.data.encoding import Encoding
-from magna_scale.data.graph import Graph
-from magna_scale.data.source import RawGraph
-from magna_scale.data.store import Store
-from magna_scale.inference.budget import Budget
+from magna_scale.graph.encoding import Encoding
+from magna_scale.graph.graph import Graph
+from magna_scale.graph.source import RawGraph
+from magna_scale.graph.store import Store
 from magna_scale.inference.evaluation import Request, evaluate
-from magna_scale.inference.reach import narrowed
-from magna_scale.runs.ranks import Ranks
+from magna_scale.inference.exact.budget import Budget
+from magna_scale.inference.receptive_field import narrowed
+from magna_scale.job.ranks import Ranks
 
 TABLES = f"fit {SMALL} --data.dataset graph --data.tables.category_columns [colour] --data.sampler.batch_size 64"
 VARIANTS = {

@@ -9,7 +9,7 @@ from ogb_files import write_ogb
 from torch_geometric.nn import CorrectAndSmooth as Theirs
 
 from magna_scale import GraphDataModule
-from magna_scale.inference.propagation import CorrectAndSmooth
+from magna_scale.inference.smoothing import CorrectAndSmooth
 
 BEST = f"--ckpt_path run/checkpoints/best.ckpt {QUIET}"
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -58,7 +58,7 @@ def test_it_runs_on_the_triton_kernels(tmp_path):
 
 @pytest.mark.parametrize("flags", ["--data.direction_as_relation true", "--model.network torch_geometric.nn.GraphSAGE"])
 def test_the_commands_refine_the_networks_predictions_also_on_a_renumbered_graph(monkeypatch, flags):
-    monkeypatch.setattr("magna_scale.data.graph.CACHED_NODES", 0)
+    monkeypatch.setattr("magna_scale.graph.graph.CACHED_NODES", 0)
     run(f"fit {QUIET} --trainer.max_epochs 1 {flags} --correct_and_smooth.enabled --trainer.default_root_dir run")
     run(f"predict {BEST} --correct_and_smooth.enabled false --out plain.parquet")
     run(f"predict {BEST}")

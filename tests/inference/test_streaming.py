@@ -20,14 +20,14 @@ from ogb_files import NODES, write_ogb
 from pretend_gpus import pretend_gpus
 
 from magna_scale import MAGNA, MAGNAConv
-from magna_scale.data.encoding import Encoding
-from magna_scale.data.graph import Graph
-from magna_scale.data.source import RawGraph
-from magna_scale.data.store import Store
 from magna_scale.errors import InputError
-from magna_scale.inference import exact
-from magna_scale.inference.budget import Budget, Sizes, StreamPlan, allocator_for_rows, stream_plan
-from magna_scale.inference.exact import choose_route, exact_logits
+from magna_scale.graph.encoding import Encoding
+from magna_scale.graph.graph import Graph
+from magna_scale.graph.source import RawGraph
+from magna_scale.graph.store import Store
+from magna_scale.inference.exact import in_memory as exact
+from magna_scale.inference.exact.budget import Budget, Sizes, StreamPlan, allocator_for_rows, stream_plan
+from magna_scale.inference.exact.in_memory import choose_route, exact_logits
 
 NETWORKS = {
     "default": lambda: MAGNA(6, 40, 2, 5, heads=2, hops=3, dropout=0.5, edge_dropout=0.5),
@@ -43,8 +43,8 @@ BEST = f"--ckpt_path run/checkpoints/best.ckpt {QUIET}"
 def force_streaming(patch):
     """Eight channels at a time, in blocks of 64 edges."""
     patch.setattr(exact, "allocator_for_rows", lambda *_: None)
-    patch.setattr("magna_scale.inference.budget.MOST_CHANNELS", 8)
-    patch.setattr("magna_scale.inference.budget.BLOCK_EDGES", {"cpu": 64, "cuda": 64})
+    patch.setattr("magna_scale.inference.exact.budget.MOST_CHANNELS", 8)
+    patch.setattr("magna_scale.inference.exact.budget.BLOCK_EDGES", {"cpu": 64, "cuda": 64})
 
 
 def random_graph(num_nodes, num_edges, symmetrize=True, hub=0):
@@ -71,7 +71,7 @@ def test_streaming_gives_the_same_outputs_for_few_nodes_and_for_all(monkeypatch,
 def test_nodes_that_cannot_reach_a_wanted_one_in_time_are_passed_over(monkeypatch):
     graph, network, rows = Graph(random_graph(2000, 2000)), MAGNA(6, 8, 1, 5, heads=1, hops=2).eval(), []
     force_streaming(monkeypatch)
-    monkeypatch.setattr("magna_scale.inference.streaming._typical_seconds", lambda _: 1.0)
+    monkeypatch.setattr("magna_scale.inference.exact.streaming._typical_seconds", lambda _: 1.0)
     weights = MAGNAConv.edge_weights
     monkeypatch.setattr(MAGNAConv, "edge_weights", lambda *a: rows.append(a[3].num_nodes) or weights(*a))
     exact_logits(network, graph, np.array([9]), 500)
@@ -138,7 +138,7 @@ def test_the_triton_kernels_take_a_block_of_rows(monkeypatch, backend):
     fused.load_state_dict(network.state_dict())
     expected = exact_logits(network, graph, nodes, 24)[1]
     force_streaming(monkeypatch)
-    monkeypatch.setattr("magna_scale.inference.streaming.TIMED_SAMPLES", 1)
+    monkeypatch.setattr("magna_scale.inference.exact.streaming.TIMED_SAMPLES", 1)
     torch.testing.assert_close(exact_logits(fused.to(device_for(backend)), graph, nodes, 24)[1], expected)
 
 
@@ -221,7 +221,7 @@ def on_several_ranks(ranks, device):
     flags = f"--trainer.devices {ranks} --trainer.accelerator {device} --data.memory_gb 0.0005"
     with pytest.MonkeyPatch.context() as patch:
         force_streaming(patch)
-        patch.setattr("magna_scale.inference.streaming.CHUNKS_A_POLL", 1)
+        patch.setattr("magna_scale.inference.exact.streaming.CHUNKS_A_POLL", 1)
         score(flags, "many")
         run(f"fit {SMALL} --data.dataset ogbn-arxiv --data.chunk_size 70 --trainer.max_epochs 1 {flags}")
 

@@ -157,7 +157,7 @@ def test_a_full_batch_runs_validation_is_the_exact_one(real_data):
 
 
 def test_quick_full_batch_epochs_are_saved_by_the_clock_and_resume_exactly(monkeypatch):
-    monkeypatch.setattr("magna_scale.training.run_checkpoint.SHORT_EPOCH_SECONDS", 10**6)
+    monkeypatch.setattr("magna_scale.training.callbacks.run_checkpoint.SHORT_EPOCH_SECONDS", 10**6)
     saved, save = [], AtomicCheckpointIO.save_checkpoint
 
     def counted(self, state, path, **options):

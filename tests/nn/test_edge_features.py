@@ -16,10 +16,10 @@ from torch_geometric.utils import softmax
 
 import magna_scale
 from magna_scale import MAGNA, ClusterSampler, GraphDataModule, InputError, MAGNAConv, NeighborSampler, Tables
-from magna_scale.data.scratch import Scratch
-from magna_scale.data.source import RawGraph
-from magna_scale.data.store import Store, write_store
-from magna_scale.inference import exact
+from magna_scale.graph.scratch import Scratch
+from magna_scale.graph.source import RawGraph
+from magna_scale.graph.store import Store, write_store
+from magna_scale.inference.exact import in_memory as exact
 from magna_scale.nn.edge_scores import EdgeScores
 from magna_scale.sampling.loader import BatchLoader
 
@@ -135,12 +135,12 @@ def test_exact_evaluation_is_one_pass_with_the_edge_features(monkeypatch, route,
     network = MAGNA(3, 8, 2, 2, heads=2, hops=2, edge_dim=data.edge_dim, num_relations=data.num_relations).eval()
     whole = data.to_data()
     expected = network(whole.x, whole.edge_index, whole.get("edge_type"), edge_attr=whole.edge_attr)
-    monkeypatch.setattr("magna_scale.inference.edge_blocks.CELLS_AT_ONCE", 50)
+    monkeypatch.setattr("magna_scale.inference.exact.edge_blocks.CELLS_AT_ONCE", 50)
     if route == "renumbered":
-        monkeypatch.setattr("magna_scale.data.graph.CACHED_NODES", 0)
+        monkeypatch.setattr("magna_scale.graph.graph.CACHED_NODES", 0)
     if route == "streamed":
         monkeypatch.setattr(exact, "allocator_for_rows", lambda *_: None)
-        monkeypatch.setattr("magna_scale.inference.budget.BLOCK_EDGES", {"cpu": 64})
+        monkeypatch.setattr("magna_scale.inference.exact.budget.BLOCK_EDGES", {"cpu": 64})
     for nodes in (np.arange(40), np.array([30])):
         torch.testing.assert_close(exact.exact_logits(network, data.graph, nodes, 16)[1], expected[nodes])
 

@@ -156,7 +156,7 @@ torch.testing.assert_close(*([out, *torch.autograd.grad(out.sum(), [*model.param
 def test_the_model_imports_no_trainer():
     script = "import sys; from magna_scale import MAGNA; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"pytorch_lightning", "magna_scale.data", "magna_scale.sampling"} & set(modules)
+    assert not {"pytorch_lightning", "magna_scale.graph", "magna_scale.sampling"} & set(modules)
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from torch.testing import assert_close
 
 import magna_scale
 from magna_scale import MAGNA, GraphDataModule
-from magna_scale.inference.budget import Budget, Sizes, holding_bytes, working_bytes
-from magna_scale.inference.exact import exact_logits
+from magna_scale.inference.exact.budget import Budget, Sizes, holding_bytes, working_bytes
+from magna_scale.inference.exact.in_memory import exact_logits
 
 pytestmark = [needs_cuda, needs_triton, pytest.mark.triton]
 FIT = f"fit {SMALL} --trainer.accelerator cuda --trainer.devices 1 --trainer.default_root_dir run"

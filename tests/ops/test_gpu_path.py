@@ -22,10 +22,10 @@ from torch.testing import assert_close
 
 import magna_scale
 from magna_scale import MAGNA, Adjacency, GraphDataModule, NeighborSampler
-from magna_scale import adjacency as sorting
 from magna_scale.errors import InputError
-from magna_scale.inference.budget import Sizes, gpu_needs, holding_bytes, working_bytes
-from magna_scale.inference.exact import exact_logits
+from magna_scale.inference.exact.budget import Sizes, gpu_needs, holding_bytes, working_bytes
+from magna_scale.inference.exact.in_memory import exact_logits
+from magna_scale.ops import adjacency as sorting
 from magna_scale.ops import attention, backends, reference
 from magna_scale.sampling.loader import BatchLoader
 

@@ -17,10 +17,10 @@ from torch.testing import assert_close
 
 import magna_scale
 from magna_scale import Adjacency
-from magna_scale.native.jit import kernel
 from magna_scale.ops.cpu import diffusion
 from magna_scale.ops.cpu.exponential import exp_in_place
 from magna_scale.ops.cpu.threads import split_rows
+from magna_scale.ops.native.jit import kernel
 
 pytestmark = pytest.mark.usefixtures("two_threads")
 
@@ -217,7 +217,7 @@ def test_results_in_huge_pages_are_the_same_and_can_be_changed_in_place(monkeypa
 
     tensors, edge_index = inputs(30, 200, 2, 8), torch.randint(30, (2, 200))
     expected = with_gradients(doubled, tensors, edge_index, dtype)
-    monkeypatch.setattr("magna_scale.native.memory.LARGE", 1)
+    monkeypatch.setattr("magna_scale.ops.native.memory.LARGE", 1)
     assert_close(with_gradients(doubled, tensors, edge_index, dtype), expected, rtol=0, atol=0)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from commands import REPOSITORY, SMALL, read_json
 
-from magna_scale.cli.recipes import recipes
+from magna_scale.settings.recipes import recipes
 
 
 def call(*command, **options):
@@ -40,7 +40,7 @@ def test_a_copy_from_a_wheel_or_from_git_trains_and_finds_its_recipes(tmp_path):
     assert Path("from_git/bin/magna-scale").read_text() == (site / "bin/magna-scale").read_text()
 
     environment = {**os.environ, "PYTHONPATH": str(site)}
-    script = "from magna_scale.cli.recipes import recipes; print(*recipes().values(), sep='\\n')"
+    script = "from magna_scale.settings.recipes import recipes; print(*recipes().values(), sep='\\n')"
     found = call(sys.executable, "-c", script, env=environment).splitlines()
     assert found == [f"{site}/magna_scale/configs/{name}.yaml" for name in recipes()]
     flags = f"--config arxiv/neighbor --data.dataset demo {SMALL} --trainer.default_root_dir run"

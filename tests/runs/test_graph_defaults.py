@@ -6,7 +6,7 @@ from torch_geometric.data import Data
 
 from magna_scale import GraphDataModule
 from magna_scale.cli.given_keys import GivenKeys
-from magna_scale.runs import graph_defaults
+from magna_scale.settings import auto as graph_defaults
 
 
 def graph(count=600, classes=3, features=4, filled=1.0, step=None, rare=False):

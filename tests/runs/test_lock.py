@@ -10,8 +10,8 @@ import pytest
 from commands import SMALL, run
 
 from magna_scale.errors import InputError
-from magna_scale.runs import lock as run_lock
-from magna_scale.runs.lock import RunLock
+from magna_scale.job import lock as run_lock
+from magna_scale.job.lock import RunLock
 
 FIT = f"fit {SMALL} --trainer.default_root_dir run"
 

@@ -10,7 +10,7 @@ from commands import QUIET, REPOSITORY, SMALL, checkpoint, metrics, read_json, r
 
 import magna_scale
 from magna_scale import baselines, migrate
-from magna_scale.runs.settings import SETTINGS, Role, differences, flat_settings, is_fixed
+from magna_scale.settings.roles import SETTINGS, Role, differences, flat_settings, is_fixed
 from magna_scale.tasks.multiclass import Multiclass
 from magna_scale.tasks.scores import METRICS
 from magna_scale.tasks.task import Metric

@@ -10,12 +10,12 @@ from commands import QUIET, REPOSITORY, metrics, predictions, read_json, run
 from table_files import read, write
 
 from magna_scale import NodeClassifier, load, migrate
-from magna_scale.data.graph import Graph
-from magna_scale.data.partition import cached_parts
-from magna_scale.data.store import FORMAT_VERSION as STORE_VERSION
-from magna_scale.data.store import Store
-from magna_scale.runs.checkpoint import FORMAT_VERSION as CHECKPOINT_VERSION
-from magna_scale.runs.checkpoint import read_checkpoint
+from magna_scale.formats.checkpoint import FORMAT_VERSION as CHECKPOINT_VERSION
+from magna_scale.formats.checkpoint import read_checkpoint
+from magna_scale.graph.graph import Graph
+from magna_scale.graph.partition import cached_parts
+from magna_scale.graph.store import FORMAT_VERSION as STORE_VERSION
+from magna_scale.graph.store import Store
 
 STORED = REPOSITORY / "tests/stored"
 V1, V2, V3, V4, V5 = (STORED / f"v{number}" for number in range(1, 6))

@@ -14,11 +14,11 @@ from allocation import peak_bytes
 from scipy.stats import chisquare
 
 from magna_scale import ClusterSampler, GraphDataModule, NeighborSampler
-from magna_scale.data import partition
-from magna_scale.data.graph import Graph
-from magna_scale.data.source import RawGraph
-from magna_scale.data.store import Store, write_store
 from magna_scale.errors import InputError
+from magna_scale.graph import partition
+from magna_scale.graph.graph import Graph
+from magna_scale.graph.source import RawGraph
+from magna_scale.graph.store import Store, write_store
 from magna_scale.ops.cpu import simd
 from magna_scale.ops.cpu.hops import hop
 from magna_scale.sampling.drawing import random_state, within_budget

@@ -14,8 +14,8 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import AddSelfLoops
 
 from magna_scale import MAGNA, Adjacency, ClusterSampler, FullGraphSampler, GraphDataModule, NeighborSampler
-from magna_scale.data.source import RawGraph
-from magna_scale.data.store import Store, write_store
+from magna_scale.graph.source import RawGraph
+from magna_scale.graph.store import Store, write_store
 from magna_scale.sampling.loader import BatchLoader
 from magna_scale.sampling.prefetch import prefetch
 

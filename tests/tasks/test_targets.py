@@ -21,7 +21,7 @@ from torchmetrics.functional import mean_absolute_error, mean_squared_error, r2_
 
 import magna_scale
 from magna_scale import MAGNA, GraphDataModule, InputError, NodeModel, Tables
-from magna_scale.inference.propagation import CorrectAndSmooth
+from magna_scale.inference.smoothing import CorrectAndSmooth
 from magna_scale.tasks.multilabel import Multilabel
 from magna_scale.tasks.regression import Regression
 from magna_scale.tasks.scores import joined, scores_of

@@ -152,7 +152,7 @@ def test_ranks_wait_for_each_other_as_long_as_the_strategy_says():
 
 def fail_alone_and_hang_at_exit():
     with (
-        mock.patch("magna_scale.runs.ranks.EXIT_SECONDS", 1),
+        mock.patch("magna_scale.job.ranks.EXIT_SECONDS", 1),
         mock.patch("torch.distributed.destroy_process_group", partial(time.sleep, 60)),  # as over NCCL
     ):
         try:

@@ -19,8 +19,9 @@ from pytorch_lightning import Callback, Trainer
 from magna_scale import MAGNA, Adjacency, GraphDataModule, NeighborSampler, NodeClassifier
 from magna_scale.baselines import GCN
 from magna_scale.cli.commands import leaderboard
-from magna_scale.data.graph import Graph
-from magna_scale.inference import budget, exact
+from magna_scale.graph.graph import Graph
+from magna_scale.inference.exact import budget
+from magna_scale.inference.exact import in_memory as exact
 from magna_scale.sampling.loader import BatchLoader
 
 GPU = "--trainer.accelerator cuda --trainer.devices 1 --trainer.enable_progress_bar false"
@@ -36,7 +37,10 @@ STILL = "--model.network.dropout 0 --model.network.input_dropout 0 --model.netwo
 SMOOTH = "--correct_and_smooth.enabled true --correct_and_smooth.num_smoothing_layers 3"
 SMOOTH += " --correct_and_smooth.num_correction_layers 3"
 BEST = "--ckpt_path run/checkpoints/best.ckpt"
-FOREVER = "magna_scale.training.run_checkpoint.SHORT_EPOCH_SECONDS", np.inf  # so that no count depends on the clock
+FOREVER = (
+    "magna_scale.training.callbacks.run_checkpoint.SHORT_EPOCH_SECONDS",
+    np.inf,
+)  # so that no count depends on the clock
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import pytest
 from optuna.trial import TrialState
 
 from magna_scale import InputError
-from magna_scale.runs.signals import Interrupted
+from magna_scale.job.signals import Interrupted
 from magna_scale.tasks.task import Metric
-from magna_scale.tuning.space import Space
-from magna_scale.tuning.study import ENDED, FRESH_SEED, Budget, Study
+from magna_scale.workflows.tune.space import Space
+from magna_scale.workflows.tune.study import ENDED, FRESH_SEED, Budget, Study
 
 CONFIG = {"optimizer.lr": 0.5, "model.network.hops": 3, "model.network.dropout": 0.0, "data.sampler.num_neighbors": [5]}
 RATE = {"optimizer.lr": {"low": 0.01, "high": 1}}
@@ -73,7 +73,7 @@ def test_a_stopped_search_goes_on_as_an_unbroken_one():
 
 
 def test_a_live_workers_trial_is_left_to_it_and_the_last_worker_gets_the_result(monkeypatch):
-    monkeypatch.setattr("magna_scale.runs.lock.HEARTBEAT_SECONDS", 0.02)
+    monkeypatch.setattr("magna_scale.job.lock.HEARTBEAT_SECONDS", 0.02)
     begun, go_on = threading.Event(), threading.Event()
     slow = study(Training(lambda *_: (begun.set(), go_on.wait(60))), trials=4)
     worker = threading.Thread(target=lambda: list(slow.explore()))
@@ -91,7 +91,9 @@ def test_a_live_workers_trial_is_left_to_it_and_the_last_worker_gets_the_result(
 @pytest.mark.parametrize(("minutes", "finalists", "seeds"), [(60, 4, 3), (20, 3, 2), (5, 2, 1)])
 def test_the_minutes_cover_the_final_too(monkeypatch, minutes, finalists, seeds):
     train = Training(score=lambda rate, seed: 0.5)  # a run takes a minute
-    monkeypatch.setattr("magna_scale.tuning.study.time", type("Clock", (), {"time": lambda: 60.0 * len(train.runs)}))
+    monkeypatch.setattr(
+        "magna_scale.workflows.tune.study.time", type("Clock", (), {"time": lambda: 60.0 * len(train.runs)})
+    )
     search = study(train, minutes=minutes)
     list(search.explore())
     assert [len(each.scores) for each in search.confirm()] == [seeds] * finalists

@@ -2,13 +2,13 @@
 
 import logging
 
-from magna_scale.analysis import page, sections
 from magna_scale.cli.config import Config
 from magna_scale.cli.scoring import Scoring
-from magna_scale.data.ids import NodeIds
 from magna_scale.errors import InputError, check_choice, check_count
 from magna_scale.files import write_text
-from magna_scale.inference.exact import is_plain_magna
+from magna_scale.graph.ids import NodeIds
+from magna_scale.inference.exact.in_memory import is_plain_magna
+from magna_scale.workflows.analyze import page, sections
 
 log = logging.getLogger(__name__)
 

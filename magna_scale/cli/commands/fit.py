@@ -11,30 +11,30 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from magna_scale import slurm
 from magna_scale.cli.choosing import follow_the_graph, keep_choices
 from magna_scale.cli.console import only_errors
 from magna_scale.cli.trainer_config import TrainerConfig
 from magna_scale.errors import InputError
 from magna_scale.files import write_text
-from magna_scale.native.memory import keep_freed_pages
-from magna_scale.runs.directory import RunDirectory
-from magna_scale.runs.graph_defaults import Keys
-from magna_scale.runs.lock import RunLock
-from magna_scale.runs.resuming import has_trained, keep_own_encoding, keep_own_store, named_run, starting_point
-from magna_scale.runs.settings import Settings, flat_settings, is_hyperparameter
-from magna_scale.runs.signals import STOP_SIGNALS, Interrupted, StopRequests
+from magna_scale.formats.run_directory import RunDirectory
+from magna_scale.job import slurm
+from magna_scale.job.lock import RunLock
+from magna_scale.job.signals import STOP_SIGNALS, Interrupted, StopRequests
+from magna_scale.ops.native.memory import keep_freed_pages
+from magna_scale.settings.auto import Keys
+from magna_scale.settings.roles import Settings, flat_settings, is_hyperparameter
 from magna_scale.tasks.scores import METRICS
 from magna_scale.training.allocation import hardware
+from magna_scale.training.callbacks.console_reporter import ConsoleReporter
+from magna_scale.training.callbacks.divergence import StopIfDiverged
+from magna_scale.training.callbacks.resume import Resume
+from magna_scale.training.callbacks.run_checkpoint import RunCheckpoint
+from magna_scale.training.callbacks.stock import ResumeCallbacks, RunEarlyStopping, check_callbacks
 from magna_scale.training.classifier import NodeClassifier
-from magna_scale.training.console_reporter import ConsoleReporter
-from magna_scale.training.divergence import StopIfDiverged
 from magna_scale.training.launch import launch_ranks
 from magna_scale.training.metrics_file import MetricsFile
 from magna_scale.training.node_model import NodeModel
-from magna_scale.training.resume import Resume
-from magna_scale.training.run_checkpoint import RunCheckpoint
-from magna_scale.training.stock_callbacks import ResumeCallbacks, RunEarlyStopping, check_callbacks
+from magna_scale.training.resuming import has_trained, keep_own_encoding, keep_own_store, named_run, starting_point
 from magna_scale.training.trainer import RunTrainer
 
 log = logging.getLogger(__name__)

@@ -16,15 +16,15 @@ import yaml
 from magna_scale.cli.choosing import follow_the_graph, keep_choices
 from magna_scale.cli.trainer_config import TrainerConfig
 from magna_scale.errors import InputError, check_count
-from magna_scale.leaderboard.ranking import write_ranking
-from magna_scale.leaderboard.report import USUAL_SEEDS, check_report_may_go_to, required_seeds, write_report
-from magna_scale.leaderboard.runs import SPLIT_COMMANDS, FinishedRun
-from magna_scale.runs.directory import RunDirectory
-from magna_scale.runs.results import check_destination
-from magna_scale.runs.resuming import has_trained, keep_earlier_store
-from magna_scale.runs.settings import hyperparameters
-from magna_scale.runs.signals import STOP_SIGNALS, Interrupted
+from magna_scale.formats.results import check_destination
+from magna_scale.formats.run_directory import RunDirectory
+from magna_scale.job.signals import STOP_SIGNALS, Interrupted
+from magna_scale.settings.roles import hyperparameters
 from magna_scale.training.allocation import launched_ranks
+from magna_scale.training.resuming import has_trained, keep_earlier_store
+from magna_scale.workflows.leaderboard.ranking import write_ranking
+from magna_scale.workflows.leaderboard.report import USUAL_SEEDS, check_report_may_go_to, required_seeds, write_report
+from magna_scale.workflows.leaderboard.runs import SPLIT_COMMANDS, FinishedRun
 
 log = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ from magna_scale.cli.config import Config
 from magna_scale.cli.scoring import Scoring
 from magna_scale.errors import InputError
 from magna_scale.files import check_space, temporary_beside
-from magna_scale.inference.budget import FLOAT
+from magna_scale.formats.prediction_files import PredictionsWriter
 from magna_scale.inference.evaluation import Outputs, check_has_embeddings
+from magna_scale.inference.exact.budget import FLOAT
 from magna_scale.inference.predictions import Predictions
-from magna_scale.native.memory import machine_bytes
+from magna_scale.ops.native.memory import machine_bytes
 from magna_scale.progress import progress_bar
-from magna_scale.runs.predictions import PredictionsWriter
 
 log = logging.getLogger(__name__)
 

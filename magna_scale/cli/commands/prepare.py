@@ -4,10 +4,10 @@ import logging
 from pathlib import Path
 
 from magna_scale.cli.config import Config
-from magna_scale.data.datasets import LEAST_MEMORY
-from magna_scale.data.readers.tables.options import TableError
-from magna_scale.data.readers.tables.problems import all_problems, unused_note
-from magna_scale.data.readers.tables.source import TableSource
+from magna_scale.readers.datasets import LEAST_MEMORY
+from magna_scale.readers.tables.options import TableError
+from magna_scale.readers.tables.problems import all_problems, unused_note
+from magna_scale.readers.tables.source import TableSource
 
 log = logging.getLogger(__name__)
 

@@ -22,17 +22,17 @@ from magna_scale.cli.keys import DEFAULT_TRIALS
 from magna_scale.cli.trainer_config import TrainerConfig
 from magna_scale.errors import InputError, check_count
 from magna_scale.files import write_text
-from magna_scale.runs.directory import RunDirectory
-from magna_scale.runs.outputs import check_folder_is_free
-from magna_scale.runs.resuming import keep_earlier_store
-from magna_scale.runs.settings import Settings, differences, flat_settings, hyperparameters, is_compared, portable
-from magna_scale.runs.signals import Interrupted, StopRequests
+from magna_scale.formats.overwriting import check_folder_is_free
+from magna_scale.formats.run_directory import RunDirectory
+from magna_scale.job.signals import Interrupted, StopRequests
+from magna_scale.settings.roles import Settings, differences, flat_settings, hyperparameters, is_compared, portable
 from magna_scale.tasks.scores import METRICS
 from magna_scale.training.allocation import launched_ranks
-from magna_scale.training.run_checkpoint import RunCheckpoint
-from magna_scale.tuning.report import changes, outcome, write_report
-from magna_scale.tuning.space import Space
-from magna_scale.tuning.study import ENDED, Budget, Study, Watch
+from magna_scale.training.callbacks.run_checkpoint import RunCheckpoint
+from magna_scale.training.resuming import keep_earlier_store
+from magna_scale.workflows.tune.report import changes, outcome, write_report
+from magna_scale.workflows.tune.space import Space
+from magna_scale.workflows.tune.study import ENDED, Budget, Study, Watch
 
 log = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from magna_scale.adjacency import Adjacency
-from magna_scale.native.memory import aligned_empty, empty_tensor
+from magna_scale.ops.adjacency import Adjacency
 from magna_scale.ops.cpu import simd
 from magna_scale.ops.cpu.hops import hop, hop_backward, sort_weights, unsort_gradient
 from magna_scale.ops.cpu.threads import row_shares
+from magna_scale.ops.native.memory import aligned_empty, empty_tensor
 
 LANES = (32, 16, 8)  # a head is padded to the narrowest vector, then covered by the widest that fit
 

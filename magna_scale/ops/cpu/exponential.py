@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from magna_scale.native.jit import kernel
+from magna_scale.ops.native.jit import kernel
 
 # ln 2 in two parts. The first has so few bits that multiplying it by an exponent is exact.
 LN2_HIGH = np.float32(355 / 512)

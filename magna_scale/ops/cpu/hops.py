@@ -7,8 +7,8 @@ They take G groups of heads at once: states are [G, N, channels], weights [G, he
 import numpy as np
 from numba import prange
 
-from magna_scale.native.jit import kernel
 from magna_scale.ops.cpu import simd
+from magna_scale.ops.native.jit import kernel
 
 LOOKAHEAD = 16  # edges between asking for a row and reading it
 

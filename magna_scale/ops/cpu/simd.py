@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from magna_scale.native.memory import CACHE_LINE, emit_prefetch
+from magna_scale.ops.native.memory import CACHE_LINE, emit_prefetch
 
 
 @cache

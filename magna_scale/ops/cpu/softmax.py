@@ -11,11 +11,11 @@ from numba import prange
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from magna_scale.adjacency import Adjacency
-from magna_scale.native.jit import kernel
-from magna_scale.native.memory import empty_tensor, transposed
+from magna_scale.ops.adjacency import Adjacency
 from magna_scale.ops.cpu.exponential import exp_in_place
 from magna_scale.ops.cpu.threads import row_shares
+from magna_scale.ops.native.jit import kernel
+from magna_scale.ops.native.memory import empty_tensor, transposed
 
 
 class EdgeSoftmax(torch.autograd.Function):

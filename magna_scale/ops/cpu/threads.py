@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from magna_scale.errors import InputError
-from magna_scale.native.jit import kernel
+from magna_scale.ops.native.jit import kernel
 
 ROW_COST = 4  # starting and storing a row takes about as long as this many edges
 

@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from magna_scale.adjacency import Adjacency
+from magna_scale.ops.adjacency import Adjacency
 from magna_scale.ops.gpu.rows import Rows, my_edges, skip_chunks
 
 TILE = 2048  # edges × heads × channels that a program holds in registers

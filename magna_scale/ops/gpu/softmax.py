@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from magna_scale.adjacency import Adjacency, sort_by
+from magna_scale.ops.adjacency import Adjacency, sort_by
 from magna_scale.ops.gpu.reduce import head_block, reduce_rows
 from magna_scale.ops.gpu.rows import Rows, launch
 from magna_scale.ops.reference import rank_by_score

@@ -1,1 +1,0 @@
-"""The graph store, and one reader for each source."""

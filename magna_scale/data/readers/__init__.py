@@ -1,1 +1,0 @@
-"""One reader for each source of graphs. ``data.datasets.find_source`` chooses among them."""

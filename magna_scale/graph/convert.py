@@ -1,0 +1,156 @@
+"""Checking a reader's graph and turning it into the arrays of a store, a block at a time."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+
+from magna_scale.errors import InputError
+from magna_scale.graph.array_writer import ArrayWriter
+from magna_scale.graph.external_sort import fits_in_memory
+from magna_scale.graph.schema import NodeType, feature_title
+from magna_scale.graph.scratch import Scratch
+from magna_scale.graph.source import SPLITS, RawGraph, check_range, numbered_blocks, visible_nodes
+from magna_scale.graph.sparse_features import write_sparse
+from magna_scale.graph.statistics import column_statistics, edge_statistics, row_blocks, statistics_rows
+from magna_scale.graph.topology import Topology
+from magna_scale.tasks.scores import TASKS
+
+FLOAT_DTYPES = ("float32", "float16")
+ROWS_PER_BLOCK = 1 << 16
+COARSEST_SHARE = 0.01  # of a feature's range, by which float16 may be off
+
+
+def disk_bytes(graph: RawGraph, symmetrize: bool, feature_dtype: str, scratch: Scratch) -> int:
+    """The most that a conversion takes. Edges are sorted before the features are written, in the same space."""
+    topology, (num_nodes, width) = Topology(graph, symmetrize, scratch), graph.features.shape
+    sorting = topology.most_edges * topology.record.itemsize
+    sorting *= not fits_in_memory(sorting, scratch)
+    bulk = topology.most_edges * topology.edge_bytes + num_nodes * width * np.dtype(feature_dtype).itemsize
+    targets = 8 if graph.task == "multiclass" else 4 * graph.num_classes
+    return (
+        max(sorting, bulk)
+        + (8 + targets + 8 * bool(graph.sparse)) * num_nodes
+        + sum(8 * block.nnz for block in graph.sparse)
+        + sum(each.nbytes for each in (graph.ids | graph.splits).values())
+    )
+
+
+def convert(
+    graph: RawGraph, symmetrize: bool, feature_dtype: str, scratch: Scratch, out: ArrayWriter
+) -> dict[str, np.ndarray]:
+    """A graph that contradicts itself is refused, naming the file and an example."""
+    topology = Topology(graph, symmetrize, scratch)
+    for block in _labels(graph, scratch):
+        out.append("labels", block.astype(TASKS[graph.task].dtype))
+    for name, array in (_splits(graph, out.array("labels")) | graph.ids).items():
+        out.append(name, array)
+    topology.write(out)
+    blocks = _features(graph, scratch)
+    for block in _halved(graph, blocks) if feature_dtype == "float16" else blocks:
+        out.append("features", block)
+    if graph.sparse:
+        write_sparse(graph, out)
+    optional = {
+        "feature_offset": graph.offsets,
+        "node_type": graph.node_type,
+        "later": graph.later,
+        "latest": graph.latest,
+    }
+    for name, values in optional.items():
+        if values is not None:
+            out.append(name, values)
+    write_statistics(graph.node_types, out)
+    return {name: out.array(name) for name in out.names}
+
+
+def _labels(graph: RawGraph, scratch: Scratch) -> Iterator[np.ndarray]:
+    for first, block in numbered_blocks(graph.labels, scratch, "Reading labels"):
+        if block.ndim == 1:
+            limit = max(graph.num_classes + len(graph.unknown_classes), 1)
+            check_range(graph, "labels", "class", np.where(block == -1, 0, block), limit, first)
+        else:
+            two = graph.task == "multilabel"
+            for row, column in np.argwhere(~np.isnan(block) & (block != 0) & (block != 1) if two else np.isinf(block))[
+                :1
+            ]:
+                problem = "not 0 or 1, which needs data.task regression" if two else "not finite"
+                raise graph.refusal("labels", f"row {first + row + 1} holds {block[row, column]:g}, {problem}")
+        yield block
+
+
+def is_labelled(labels: np.ndarray) -> np.ndarray:
+    return labels >= 0 if labels.ndim == 1 else ~np.isnan(labels).all(axis=1)
+
+
+def _splits(graph: RawGraph, labels: np.ndarray) -> dict[str, np.ndarray]:
+    taken, splits = np.zeros(len(labels), bool), {}
+    for split in SPLITS:
+        if not (len(graph.splits[split]) or graph.own):
+            raise graph.refusal(split, f"the {split} split is empty")
+        check_range(graph, split, "node", graph.splits[split], len(labels))
+        nodes = splits[split] = np.sort(graph.splits[split]).astype(np.int64, copy=False)
+        for node in [*nodes[taken[nodes]][:1], *nodes[1:][nodes[1:] == nodes[:-1]][:1]]:
+            raise graph.refusal(split, f"node {node} is listed twice, here or in an earlier split")
+        for node in nodes[~is_labelled(labels[nodes])][:1]:
+            raise graph.refusal("labels", f"node {node} is in the {split} split, and has no label")
+        taken[nodes] = True
+    return splits
+
+
+def _features(graph: RawGraph, scratch: Scratch) -> Iterator[np.ndarray]:
+    for first, given in numbered_blocks(graph.features, scratch, "Reading features"):
+        with np.errstate(over="ignore"):
+            block = given.astype(np.float32, copy=False)
+        if not np.isfinite(block).all():
+            row, column = np.argwhere(~np.isfinite(block))[0]
+            value = "NaN" if np.isnan(block[row, column]) else "infinite"
+            raise graph.refusal("features", f"the feature in row {first + row + 1}, column {column + 1} is {value}")
+        yield block
+
+
+def _halved(graph: RawGraph, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """In float16. A feature is refused if that cannot hold it, or blurs the differences between its values."""
+    width = graph.features.shape[1]
+    low, high, error = torch.full([width], torch.inf), torch.full([width], -torch.inf), torch.zeros(width)
+
+    def refuse_any(unfit: torch.Tensor, problem: str) -> None:
+        for column in unfit.nonzero()[:1, 0].tolist():
+            title = feature_title(graph.schema, column) or column + 1
+            raise InputError(
+                f"{graph.origin['features']}: column {title} has values from "
+                f"{low[column]:.6g} to {high[column]:.6g}, which float16 {problem}. Scale that column to about 1, "
+                "or set data.feature_dtype to float32."
+            )
+
+    for block in blocks:  # in torch, which converts many times faster than NumPy
+        exact = torch.from_numpy(np.array(block, order="C"))
+        rounded = exact.half()
+        least = most = exact
+        if graph.node_types:  # another type's 0 is no value
+            least, most = (exact.masked_fill(exact == 0, bound) for bound in (torch.inf, -torch.inf))
+        low, high = low.minimum(least.amin(0)), high.maximum(most.amax(0))
+        error = error.maximum(exact.sub_(rounded).abs_().amax(0))
+        refuse_any(error.isinf(), "cannot hold")
+        yield rounded.numpy()
+    refuse_any((error > COARSEST_SHARE * (high - low)) & (high > low), "would blur")
+
+
+def write_statistics(node_types: list[NodeType], out: ArrayWriter) -> None:
+    """Of the dense features in ``out``, for each type of node over its ``statistics_rows``, and of the edges'."""
+    features = out.array("features")
+    node_type = out.array("node_type") if node_types else None
+    mean = np.empty(features.shape[1], np.float32)
+    std = np.empty_like(mean)
+    for rows, columns in statistics_rows(node_types, node_type, out.array("train")):
+        statistics = column_statistics(partial(row_blocks, features, rows))
+        mean[columns], std[columns] = (each[columns] for each in statistics)
+    out.append("feature_mean", mean)
+    out.append("feature_std", std)
+    if "edge_attr" in out.names:
+        later = out.array("later") if "later" in out.names else None
+        visible = visible_nodes(len(features), {split: out.array(split) for split in SPLITS}, later)
+        mean, std = edge_statistics(out.array("edge_attr"), out.array("rowptr"), out.array("col"), visible)
+        out.append("edge_mean", mean)
+        out.append("edge_std", std)

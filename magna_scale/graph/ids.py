@@ -1,0 +1,78 @@
+"""From the user's ids to node numbers."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from magna_scale.errors import InputError
+from magna_scale.graph.store import Store
+
+
+class NodeIds:
+    """With node types, a name is an id of the labelled type, a pair of a type and an id, or "type:id"."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self.ids = store, store.ids()
+        self._types = {each["name"]: place for place, each in enumerate(store.node_types)}
+        self._indexes = [_Index(self.ids[start:stop]) for start, stop in pairwise(store.type_starts)]
+
+    def name(self, node: int) -> str:
+        types = self.store.type_names(np.array([node]))
+        return str(self.ids[node]) if types is None else f"{types[0]}:{self.ids[node]}"
+
+    def numbers(self, names: Iterable[Any]) -> np.ndarray:
+        if hasattr(names, "tolist"):  # of NumPy, torch or pandas
+            names = names.tolist()
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            raise InputError(f"nodes is {names!r}; pass a list of ids, such as [{names!r}].")
+        names = list(names)
+        paired = np.array([bool(self._types) and isinstance(name, tuple | list) for name in names], bool)
+        texts = [":".join(map(_text, name)) if pair else _text(name) for name, pair in zip(names, paired, strict=True)]
+        if texts and {*texts} <= {"True", "False"} and self.ids.dtype != object:
+            raise InputError("nodes is a mask; pass ids, such as mask.nonzero().flatten().")
+        found = np.where(paired, -1, self._indexes[0].find(texts))
+        for name, place in self._types.items():
+            rows = [row for row in (found < 0).nonzero()[0] if texts[row].startswith(f"{name}:")]
+            within = self._indexes[place].find([texts[row][len(name) + 1 :] for row in rows])
+            found[rows] = np.where(within < 0, -1, within + self.store.type_starts[place])
+        if (found < 0).any():
+            missing, examples = texts[found.argmin()], f"{self.name(0)!r} or {self.name(len(self.ids) - 1)!r}"
+            raise InputError(f"{self.store.title} has no node {missing!r}; name one of its ids, such as {examples}.")
+        return found
+
+
+def _text(name: Any) -> str:
+    return str(name.item() if hasattr(name, "item") else name)
+
+
+class _Index:
+    """An id is found by its text, so 7 and "7" are one id, and "007" is another."""
+
+    def __init__(self, ids: np.ndarray) -> None:
+        self.ids = ids
+
+    def find(self, texts: list[str]) -> np.ndarray:
+        """−1 for those that are not there."""
+        if self.ids.dtype == object or not len(self.ids):
+            return np.array([self._by_text.get(text, -1) for text in texts], np.int64)
+        return self._by_value(texts)
+
+    @cached_property
+    def _by_text(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.ids)}
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(self.ids, kind="stable")
+
+    def _by_value(self, texts: list[str]) -> np.ndarray:
+        values = np.zeros(len(texts), np.int64)
+        for index, text in enumerate(texts):
+            with suppress(ValueError, OverflowError):
+                values[index] = int(text)
+        found = self._order.take(self.ids.searchsorted(values, sorter=self._order), mode="clip")
+        return np.where(self.ids[found].astype(str) == np.array(texts, str), found, -1)

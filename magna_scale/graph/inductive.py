@@ -1,0 +1,66 @@
+"""Stores of the graph as it was before the held-out nodes came, for ``data.inductive`` and a split by date."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from magna_scale.files import atomic, check_space, one_builder, writing
+from magna_scale.graph.array_writer import FileWriter
+from magna_scale.graph.convert import ROWS_PER_BLOCK, write_statistics
+from magna_scale.graph.store import STORE_REMEDY, Store, write_manifest
+
+
+def training_store(store: Store) -> Store:
+    """Without the validation, test and later nodes."""
+    return _part(store, "training", store.visible_nodes)
+
+
+def validation_store(store: Store) -> Store:
+    """Without the nodes of the test period, where dates split the graph."""
+    latest = store.latest
+    if latest is None or not len(latest):
+        return store
+
+    def earlier_nodes() -> np.ndarray:
+        kept = np.ones(store.num_nodes, bool)
+        kept[latest] = False
+        return kept
+
+    return _part(store, "validation", earlier_nodes)
+
+
+def _part(store: Store, purpose: str, kept_nodes: Callable[[], np.ndarray]) -> Store:
+    """Its nodes keep their order, and are numbered anew. It is written once, beside ``store``."""
+    key = store.fingerprint[:12] + (store.manifest["checksum"] or "")[:4]
+    path = store.store_dir / f"{store.name}-{key}-{purpose}"
+    if not path.exists():
+        with writing(path, STORE_REMEDY), one_builder(path):
+            if not path.exists():
+                kept = kept_nodes()
+                check_space(path.parent, kept.mean() * store.num_bytes, f"The store for {purpose}", STORE_REMEDY)
+                with atomic(path) as temporary:
+                    temporary.mkdir()
+                    out = FileWriter(temporary)
+                    _write(store, kept, out)
+                    write_manifest(temporary, store.manifest, {name: out.array(name) for name in out.names})
+    return Store(path)
+
+
+def _write(store: Store, kept: np.ndarray, out: FileWriter) -> None:
+    number = kept.cumsum(dtype=np.int32) - 1
+    splits = {split: number[nodes[kept[nodes]]].astype(np.int64) for split, nodes in store.splits.items()}
+    shared = {name: array for name, array in store.constants().items() if not name.endswith(("_mean", "_std"))}
+    for name, array in (shared | splits).items():
+        out.append(name, array)
+    written: dict[str, int] = {}  # of the arrays of running totals
+    for start in range(0, store.num_nodes, ROWS_PER_BLOCK):
+        rowptr, ours = store.rowptr[start : start + ROWS_PER_BLOCK + 1], kept[start : start + ROWS_PER_BLOCK]
+        col = store.col[rowptr[0] : rowptr[-1]]
+        edges = rowptr[0] + (kept[col] & ours.repeat(np.diff(rowptr))).nonzero()[0]
+        arrays = store.node_arrays(start + ours.nonzero()[0]) | store.edge_arrays(edges)
+        arrays |= {"col": number[store.col[edges]], "rowptr": np.append(0, edges.searchsorted(rowptr[1:][ours]))}
+        for name, array in arrays.items():
+            if name.endswith("rowptr"):
+                array, written[name] = written.get(name, 0) + array[name in written :], written.get(name, 0) + array[-1]
+            out.append(name, array)
+    write_statistics(store.node_types, out)

@@ -1,0 +1,115 @@
+"""Joining several types of node, and the edges between them, into one graph with typed edges.
+
+Nodes are numbered type by type, with the labelled type first. Each type keeps feature columns of its own, so the
+network's first layer holds a projection for each.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from magna_scale.errors import InputError
+from magna_scale.graph.schema import MOST_NAMES, NodeType
+from magna_scale.graph.scratch import Scratch
+from magna_scale.graph.source import Blocks, RawGraph
+from magna_scale.tasks.scores import TASKS
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+MOST_TYPES = 255
+
+
+class NodeSet(NamedTuple):
+    """One type's features."""
+
+    dense: np.ndarray | Blocks
+    sparse: "tuple[csr_array, ...]" = ()
+    offsets: np.ndarray | None = None
+
+
+class EdgeSet(NamedTuple):
+    """Edges from one type to one type, whose nodes are numbered within their types."""
+
+    source: str
+    target: str
+    edges: np.ndarray  # [E, 2]
+    relations: list[str]
+    types: np.ndarray | None = None  # places in ``relations``, if there are several
+    edge_attr: np.ndarray | None = None
+    directed: bool = True
+
+
+def joined(labelled: RawGraph, nodes: dict[str, NodeSet], edges: list[EdgeSet], scratch: Scratch) -> RawGraph:
+    """``labelled`` gives the first type's labels and splits, and all that is neither features nor edges."""
+    relations = [name for each in edges for name in each.relations]
+    if len(nodes) > MOST_TYPES or len(relations) > MOST_NAMES:
+        raise InputError(f"A graph can have {MOST_TYPES} types of node and {MOST_NAMES:,} of edge; merge some.")
+    counts, widths = zip(*(each.dense.shape for each in nodes.values()), strict=True)
+    starts, total = dict(zip(nodes, accumulate(counts, initial=0), strict=False)), sum(counts)
+    labels = np.asarray(labelled.labels)
+    unknown = np.full((total - len(labels), *labels.shape[1:]), TASKS[labelled.task].unknown, labels.dtype)
+    offsets = np.concatenate(
+        [np.zeros(each.dense.shape[1]) if each.offsets is None else each.offsets for each in nodes.values()]
+    )
+    directed, edge_dim = any(each.directed for each in edges), sum(map(_edge_dim, edges))
+    table = scratch.concatenate(_edge_rows(edges, starts, directed, scratch), np.int32, (3 + edge_dim,))
+    return replace(
+        labelled,
+        features=Blocks((total, sum(widths)), _dense_rows(list(nodes.values()), sum(widths), scratch)),
+        offsets=offsets.astype(np.float32) if offsets.any() else None,
+        sparse=[_among(total, starts[name], block) for name, each in nodes.items() for block in each.sparse],
+        labels=np.concatenate([labels, unknown]),
+        ids=labelled.ids or {"ids": np.concatenate([np.arange(count) for count in counts])},
+        node_type=np.arange(len(nodes), dtype=np.uint8).repeat(counts),
+        node_types=[
+            NodeType(name=name, num_dense=each.dense.shape[1], sparse_widths=[block.shape[1] for block in each.sparse])
+            for name, each in nodes.items()
+        ],
+        edges=table[:, :2],
+        edge_types=table[:, 2],
+        num_edge_types=len(relations),
+        relations=relations,
+        relation_widths=[_edge_dim(each) for each in edges for _ in each.relations] if edge_dim else [],
+        edge_attr=table[:, 3:].view(np.float32) if edge_dim else None,
+        directed=directed,
+    )
+
+
+def _dense_rows(nodes: list[NodeSet], width: int, scratch: Scratch) -> Iterator[np.ndarray]:
+    first, step = 0, scratch.block_rows(4 * width)
+    for each in nodes:
+        for block in each.dense.rows if isinstance(each.dense, Blocks) else [each.dense]:
+            for start in range(0, len(block), step):
+                yield np.pad(block[start : start + step], [(0, 0), (first, width - first - block.shape[1])])
+        first += each.dense.shape[1]
+
+
+def _among(total: int, first: int, block: "csr_array") -> "csr_array":
+    rowptr = np.pad(block.indptr, (first, total - first - block.shape[0]), "edge")
+    return type(block)((block.data, block.indices, rowptr), (total, block.shape[1]))
+
+
+def _edge_dim(edges: EdgeSet) -> int:
+    return 0 if edges.edge_attr is None else edges.edge_attr.shape[1]
+
+
+def _edge_rows(sets: list[EdgeSet], starts: dict[str, int], directed: bool, scratch: Scratch) -> Iterator[np.ndarray]:
+    """Source, target, relation, and the bits of the features, of which each set has columns of its own."""
+    width, relation, column = 3 + sum(map(_edge_dim, sets)), 0, 3
+    step = scratch.block_rows(4 * width)
+    for each in sets:
+        for start in range(0, len(each.edges), step):
+            span = slice(start, start + step)
+            rows = np.zeros((len(each.edges[span]), width), np.int32)
+            rows[:, :2] = each.edges[span] + np.array([starts[each.source], starts[each.target]])
+            rows[:, 2] = relation + (0 if each.types is None else each.types[span])
+            if each.edge_attr is not None:
+                rows.view(np.float32)[:, column : column + _edge_dim(each)] = each.edge_attr[span]
+            yield rows
+            if directed and not each.directed:
+                yield rows[:, [1, 0, *range(2, width)]]
+        relation, column = relation + len(each.relations), column + _edge_dim(each)

@@ -1,0 +1,1 @@
+"""Exact inference over a whole graph, within a memory budget."""

@@ -1,0 +1,132 @@
+"""Label propagation and Correct & Smooth (Huang et al., ICLR 2021), on the diffusion kernels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from magna_scale.errors import InputError, check_choice, check_count, check_fraction
+from magna_scale.graph.graph import Graph
+from magna_scale.inference.exact.budget import FLOAT, Budget
+from magna_scale.ops.attention import diffuse
+from magna_scale.tasks.task import ColumnTask
+
+# The power of the target's degree that divides an edge. The source's degree takes the rest.
+NORMS = {"DAD": 0.5, "DA": 1.0, "AD": 0.0}
+CLASSES_AT_ONCE = 32  # classes do not interact, and this many fill the CPU kernel's widest vector
+LARGEST_SCALE = 1000  # an error that would need more is too faint to trust, and stays as it is
+
+
+class Propagation:
+    """Spreads rows along a graph's edges. They are in the order of ``graph.locality``, and stay on the host."""
+
+    def __init__(self, graph: Graph, device: torch.device, backend: str = "auto") -> None:
+        self.device, self.backend, self.symmetric = device, backend, graph.store.symmetric
+        self.adjacency = graph.adjacency(renumbered=True, typed=False).to(device)
+        self.train = torch.from_numpy(graph.locality[1][graph.store.splits["train"]]).long()
+        self.truth = torch.from_numpy(graph.task.truth(graph.store.labels[graph.store.splits["train"]]))
+
+    def spread(
+        self, rows: Tensor, steps: int, alpha: float, norm: str, settle: Callable[[Tensor, Tensor], object]
+    ) -> Tensor:
+        """In place, ``steps`` times: Z ← alpha S Z + (1 − alpha) Z_0, and then ``settle(Z, Z_0)``."""
+        col, into = self.adjacency.col, self.adjacency.rowptr.diff()
+        out_of = into if self.symmetric else torch.bincount(col, minlength=len(into))
+        weight = out_of.clamp(min=1).float().pow(NORMS[norm] - 1).index_select(0, col)[None]
+        row_weight = alpha * into.clamp(min=1).float().pow(-NORMS[norm])[:, None]
+        for columns in rows.split(CLASSES_AT_ONCE, dim=1):
+            state = start = columns.to(self.device).contiguous()
+            for _ in range(steps):
+                state = diffuse(state[:, None], weight, self.adjacency, hops=1, alpha=0, backend=self.backend)[:, 0]
+                settle(state.mul_(row_weight).add_(start, alpha=1 - alpha), start)
+            columns.copy_(state)
+        return rows
+
+    def correct(self, rows: Tensor, steps: int, alpha: float, norm: str, scale: float | None) -> Tensor:
+        """Add the training nodes' errors, spread over the graph, to the probabilities in ``rows``."""
+        error = torch.zeros_like(rows)
+        error[self.train] = (self.truth - rows[self.train]).masked_fill_(self.truth.isnan(), 0)
+        if scale is not None:
+            train = self.train.to(self.device)
+            self.spread(error, steps, alpha, norm, lambda state, start: state.index_copy_(0, train, start[train]))
+            return rows.add_(error, alpha=scale)
+        typical = error[self.train].abs().sum(1).mean()
+        self.spread(error, steps, alpha, norm, lambda state, _: state.clamp_(-1, 1))
+        factor = typical / torch.linalg.vector_norm(error, 1, dim=1, keepdim=True)
+        return rows.addcmul_(error, factor.where(factor <= LARGEST_SCALE, 1))
+
+    def smooth(self, rows: Tensor, steps: int, alpha: float, norm: str) -> Tensor:
+        """Put the training labels into ``rows``, and spread all. From rows of zeros, this is label propagation."""
+        rows[self.train] = torch.where(self.truth.isnan(), rows[self.train], self.truth)
+        return self.spread(rows, steps, alpha, norm, _clamp)
+
+
+def _clamp(state: Tensor, _: Tensor) -> None:
+    state.clamp_(0, 1)
+
+
+@dataclass(frozen=True)
+class CorrectAndSmooth:
+    """The ``correct_and_smooth`` keys, which cli/keys.py explains."""
+
+    num_correction_layers: int
+    correction_alpha: float
+    correction_norm: str
+    scale: float | None
+    num_smoothing_layers: int
+    smoothing_alpha: float
+    smoothing_norm: str
+
+    def __post_init__(self) -> None:
+        for step in ("correction", "smoothing"):
+            check_count(f"correct_and_smooth.num_{step}_layers", getattr(self, f"num_{step}_layers"), minimum=0)
+            check_fraction(f"correct_and_smooth.{step}_alpha", getattr(self, f"{step}_alpha"))
+            check_choice(f"correct_and_smooth.{step}_norm", getattr(self, f"{step}_norm"), NORMS)
+        if self.scale is not None and not 0 <= self.scale < np.inf:
+            raise InputError(f"correct_and_smooth.scale is {self.scale}; set it to 0 or more, or to null.")
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self | None:
+        """None unless they say ``enabled``."""
+        method = cls(**{name: value for name, value in settings.items() if name != "enabled"}) if settings else None
+        return method if settings.get("enabled") else None
+
+    def __call__(self, graph: Graph, rows: Tensor, device: torch.device, backend: str = "auto") -> Tensor:
+        """From probabilities [N, classes] in the order of ``graph.locality``, in place, to unnormalised scores.
+
+        Numbers are only corrected, since smoothing would draw them towards their mean.
+        """
+        propagation = Propagation(graph, device, backend)
+        if not graph.task.has_probabilities:
+            scale = 1 if self.scale is None else self.scale
+            return propagation.correct(
+                rows, self.num_correction_layers, self.correction_alpha, self.correction_norm, scale
+            )
+        if self.num_correction_layers:
+            propagation.correct(
+                rows, self.num_correction_layers, self.correction_alpha, self.correction_norm, self.scale
+            )
+        smoothing = self.num_smoothing_layers, self.smoothing_alpha, self.smoothing_norm
+        propagation.smooth(rows, *smoothing)
+        if isinstance(graph.task, ColumnTask):  # its rows have no sum to undo what the degrees did to them
+            rows /= propagation.spread(torch.ones(len(rows), 1), *smoothing, _clamp)
+        return rows
+
+
+def check_budget(graph: Graph, budget: Budget, device: torch.device) -> None:
+    """Refuse a budget that Correct & Smooth cannot keep, before the inference that it follows."""
+    store, width = graph.store, graph.task.width
+    # Sources and weights; then the start, two states, and the kernel's own two.
+    working = 2 * FLOAT * len(store.col) + store.num_nodes * (5 * FLOAT * min(width, CLASSES_AT_ONCE) + 48)
+    needs = [("memory_gb", working + 3 * FLOAT * store.num_nodes * width, budget.host_bytes)]
+    if device.type == "cuda":
+        needs.append(("gpu_memory_gb", working, budget.gpu_bytes))
+    for key, needed, allowed in needs:
+        if needed > allowed:
+            raise InputError(
+                f"Correct & Smooth needs {needed / 1e9:.3g} GB, and data.{key} is {allowed / 1e9:.3g}. "
+                "Raise it, or set correct_and_smooth.enabled to false."
+            )

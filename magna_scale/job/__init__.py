@@ -1,0 +1,1 @@
+"""The processes of one job: their ranks, signals, lock, GPUs and SLURM's view of them."""

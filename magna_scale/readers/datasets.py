@@ -1,0 +1,139 @@
+"""From a dataset's name to its open store, downloading and converting what is missing."""
+
+import hashlib
+import json
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from magna_scale.errors import InputError
+from magna_scale.files import one_builder, temporary_beside, writing
+from magna_scale.graph.schema import Schema
+from magna_scale.graph.scratch import Scratch
+from magna_scale.graph.source import Source
+from magna_scale.graph.store import MANIFEST, STORE_REMEDY, Store, write_store
+from magna_scale.readers import ogb
+from magna_scale.readers.demo import DemoSource
+from magna_scale.readers.feature_file import WithFeatureFile
+from magna_scale.readers.ogb_mag import MagSource
+from magna_scale.readers.planetoid import FOLDERS, PlanetoidSource
+from magna_scale.readers.tables.options import DEFAULT_TABLES, Tables
+from magna_scale.readers.tables.source import TableSource
+
+log = logging.getLogger(__name__)
+
+DATASETS = ("demo", *ogb.DATASETS, *FOLDERS)
+LEAST_MEMORY = 2**26  # a lower budget would only make a conversion slow
+
+
+def find_source(
+    dataset: str,
+    root: Path,
+    features: bool = True,
+    tables: Tables = DEFAULT_TABLES,
+    task: str | None = None,
+    feature_file: str | None = None,
+) -> Source | Path:
+    """A source, or the path of a finished store."""
+    name = next((known for known in DATASETS if known.lower() == dataset.lower()), None)
+    folder = Path(dataset).expanduser().resolve()
+    if name is not None:
+        replaced = features and feature_file is not None
+        source = _named_source(name, root, features and not replaced)
+        return WithFeatureFile(source, Path(str(feature_file))) if replaced else source
+    if feature_file is not None:
+        raise InputError("data.feature_file is for named datasets; name a folder's file in data.tables.features.")
+    try:
+        names = {path.name for path in folder.iterdir()} if dataset and folder.is_dir() else None
+    except OSError as error:
+        raise InputError(f"{folder} cannot be read ({error.strerror}). Get permission to read that folder.") from error
+    if names is None:
+        raise InputError(
+            f"data.dataset is {dataset!r}; set it to one of: {', '.join(DATASETS)}, "
+            "or to a folder that holds a nodes and an edges table."
+        )
+    return (
+        folder
+        if {MANIFEST, "rowptr.npy"} <= names
+        else TableSource(folder, tables, features, task=task or "multiclass")
+    )
+
+
+def _named_source(name: str, root: Path, features: bool) -> Source:
+    if name == "demo":
+        return DemoSource()
+    if name in FOLDERS:
+        return PlanetoidSource(name, root)
+    return (MagSource if name == "ogbn-mag" else ogb.OGBSource)(name, root, features)
+
+
+def store_path(
+    name: str, signature: list[object], store_dir: Path, symmetrize: bool, features: bool, feature_dtype: str
+) -> Path:
+    options = [symmetrize, *["no features"] * (not features), *[feature_dtype] * (feature_dtype != "float32")]
+    key = hashlib.sha256(json.dumps([signature, *options]).encode()).hexdigest()[:12]
+    return store_dir / f"{name}-{key}"
+
+
+def open_store(
+    source: Source | Path,
+    store_dir: Path,
+    symmetrize: bool = True,
+    features: bool = True,
+    schema: Schema | None = None,
+    fingerprint: str | None = None,
+    *,
+    feature_dtype: str = "float32",
+    memory: float = math.inf,
+) -> Store:
+    """The store of ``source`` as its files now are. A changed file gives a new store beside the old.
+
+    With a checkpoint's ``schema``, tables are numbered by it, unless they have a store that happens to be. If an
+    earlier reader gave these same files the checkpoint's ``fingerprint``, the checkpoint keeps that store.
+    """
+    if isinstance(source, Path):
+        return Store(source, store_dir)
+    source.download()
+    locate = partial(
+        store_path,
+        source.name,
+        store_dir=store_dir,
+        symmetrize=symmetrize,
+        features=features,
+        feature_dtype=feature_dtype,
+    )
+    path = locate(source.signature())
+    if schema is not None and isinstance(source, TableSource):
+        for earlier in filter(Path.exists, map(locate, source.earlier_signatures())):
+            if (store := Store(earlier)).fingerprint == fingerprint and store.schema == schema:
+                log.info("The checkpoint keeps its store, %s, which an earlier release converted.", earlier)
+                return store
+        if not (path.exists() and Store(path).schema == schema):
+            source = replace(source, schema=schema)
+            path = locate(source.signature())
+    if not path.exists():
+        with writing(path, STORE_REMEDY), one_builder(path):
+            if not path.exists():
+                log.info("Converting %s to %s", source.name, path)
+                with temporary_beside(path) as folder:
+                    folder.mkdir()
+                    graph = source.read(scratch := Scratch(folder, max(memory, LEAST_MEMORY)))
+                    if not features:
+                        graph.drop_features()
+                    write_store(path, source.name, graph, symmetrize, feature_dtype, scratch)
+    return Store(path)
+
+
+def stores_with(store_dir: Path, fingerprint: str) -> Iterator[Store]:
+    for manifest in sorted(store_dir.glob(f"[!.]*/{MANIFEST}")):
+        with suppress(InputError, OSError):
+            if fingerprint.encode() in manifest.read_bytes():
+                yield Store(manifest.parent)
+
+
+def find_store(store_dir: Path, fingerprint: str, schema: Schema | None) -> Path | None:
+    return next((store.path for store in stores_with(store_dir, fingerprint) if store.schema == schema), None)

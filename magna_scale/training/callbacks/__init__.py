@@ -1,0 +1,1 @@
+"""The callbacks that fit adds, and what it must know of Lightning's own."""

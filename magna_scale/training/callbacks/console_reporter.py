@@ -1,0 +1,50 @@
+"""What ``fit`` tells the user, beside the progress bar."""
+
+import logging
+import shlex
+from typing import Any
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from magna_scale.formats.run_directory import RunDirectory
+from magna_scale.tasks.scores import METRICS
+from magna_scale.training.datamodule import GraphDataModule
+from magna_scale.training.node_model import NodeModel
+
+log = logging.getLogger(__name__)
+
+
+class ConsoleReporter(Callback):
+    def __init__(self, data: GraphDataModule, run: RunDirectory, choices: list[str]) -> None:
+        self.store, self.sampler, self.run, self.choices = data.graph.store, data.sampler, run, choices
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        size = "the whole graph"
+        if self.sampler.batch_unit is not None:
+            batches = trainer.world_size * trainer.accumulate_grad_batches
+            size = f"{vars(self.sampler)['batch_size'] * batches:,} {self.sampler.batch_unit}"
+        parameters = sum(parameter.numel() for parameter in module.parameters())
+        log.info("\n".join([self.store.summary(), *self.store.notes, *self.choices]))
+        log.info(f"{type(module.network).__name__}, {parameters:,} parameters; {self.sampler}")
+        log.info(f"Ranks: {trainer.world_size} on {module.device.type}. Effective batch size: {size}.")
+        log.info(f"Run directory: {self.run.path}")
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        assert isinstance(module, NodeModel)
+        if trainer.progress_bar_callback is None and not trainer.sanity_checking:
+            metric = METRICS[module.monitor]
+            score = f"validation {metric.title} on {self.store.title} {module.scores[module.monitor]:{metric.layout}}"
+            log.info(f"Step {trainer.global_step}: {score}")
+
+    def conclude(self, trainer: Trainer, epochs: int, best: dict[str, Any]) -> None:
+        stopping = trainer.early_stopping_callback
+        stalled = stopping is not None and stopping.wait_count >= stopping.patience
+        why = ", as validation stopped improving" if stalled else ", ahead of its limit" if trainer.should_stop else ""
+        log.info(f"Finished after {trainer.global_step} steps in {epochs} epochs{why}.")
+        if best:
+            module = trainer.lightning_module
+            assert isinstance(module, NodeModel)
+            score = f"{best[module.monitor]:{METRICS[module.monitor].layout}}, in epoch {best['epoch']}"
+            log.info(f"Best validation {METRICS[module.monitor].title} on {self.store.title}: {score}.")
+        if self.run.best.exists():
+            log.info(f"Next: magna-scale test --ckpt_path {shlex.quote(str(self.run.best))}")

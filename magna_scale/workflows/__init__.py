@@ -1,0 +1,1 @@
+"""The commands other than fit, each as a library function."""

@@ -1,0 +1,203 @@
+"""A search that any number of workers share through a folder. See docs/formats.md.
+
+Optuna's journal holds the trials. A worker claims a trial's folder as ``fit`` claims a run directory, and so the trial
+of a dead worker is continued by the next that comes along.
+"""
+
+import json
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from magna_scale.errors import InputError
+from magna_scale.files import one_builder, writing
+from magna_scale.job.lock import InUse, RunLock
+from magna_scale.tasks.task import Metric
+from magna_scale.workflows.tune.journal import Journal
+from magna_scale.workflows.tune.space import Space
+
+FORMAT_VERSION = 1
+TRIAL_SEED, FRESH_SEED = 100, 1000  # a leaderboard's seeds count from 0
+# Finalists beside the first trial, and fresh seeds for each: the first of these that takes a third of the minutes.
+FINALS = (3, 3), (2, 3), (2, 2), (1, 2), (1, 1)
+CHECKS = 10  # a run is compared with the others after each tenth
+ENDED = TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL
+
+Watch = Callable[[float, float], None]  # takes the share of a run that is done, and its best score so far
+Train = Callable[[Path, dict[str, str], int, Watch], float]  # run directory, flags, seed → best validation score
+
+
+class Budget(NamedTuple):
+    trials: float = math.inf
+    minutes: float = math.inf
+
+
+class Finalist(NamedTuple):
+    trial: FrozenTrial
+    scores: list[float]  # with the fresh seeds
+
+
+class Study:
+    def __init__(self, out: Path, space: Space, metric: Metric, seeds: int, budget: Budget, train: Train) -> None:
+        self.out, self.space, self.metric = out, space, metric
+        self.seeds, self.budget, self.train = seeds, budget, train
+        self.journal = out / "study.journal"
+        with writing(self.journal, "Give --out a writable folder."), one_builder(self.journal):
+            self.optuna = optuna.create_study(
+                study_name="magna-scale",
+                storage=optuna.storages.JournalStorage(Journal(self.journal)),
+                direction="maximize" if metric.higher_is_better else "minimize",
+                # Strong dropout learns late, so only the worst quarter goes, and not before 4 tenths.
+                pruner=optuna.pruners.PercentilePruner(75, n_startup_trials=3, n_warmup_steps=4),
+                load_if_exists=True,
+            )
+
+    def begun_with(self, facts: dict[str, Any]) -> dict[str, Any]:
+        """Record what all trials must share, unless that is done. Returns what is on record."""
+        with one_builder(self.journal):
+            known = self.optuna.user_attrs.get("magna_scale")
+            if known is None:
+                known = json.loads(json.dumps({"format_version": FORMAT_VERSION, **facts}))
+                self.optuna.set_user_attr("magna_scale", known)
+        if known["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self.out} was begun by a later release. Upgrade magna-scale.")
+        return known
+
+    def trials(self, *states: TrialState) -> list[FrozenTrial]:
+        return self.optuna.get_trials(deepcopy=False, states=states)
+
+    def ranked(self) -> list[FrozenTrial]:
+        return sorted(self.trials(TrialState.COMPLETE), key=lambda trial: -self.metric.merit(trial.value or 0))
+
+    def minutes(self) -> float:
+        """For how long at least one trial that has ended was running."""
+        total, reached = 0.0, 0.0
+        for start, end in sorted(trial.user_attrs["span"] for trial in self.trials(*ENDED)):
+            total, reached = total + max(end - max(start, reached), 0), max(end, reached)
+        return total / 60
+
+    def explore(self) -> Iterator[FrozenTrial]:
+        """Run trials until the budget is spent, and yield each as it ends. Abandoned ones come first, and last."""
+        yield from self._abandoned()
+        while (trial := self._ask()) is not None:
+            yield from self._run(trial)
+        yield from self._abandoned()
+
+    def confirm(self) -> list[Finalist] | None:
+        """Train the finalists with fresh seeds, and rank them by those alone. None if another worker is still busy."""
+        if self.trials(TrialState.RUNNING):
+            return None
+        trials, seeds = self._final()
+        finalists, pending = [], trials
+        for _ in range(2):  # the second time for those that another worker has finished meanwhile
+            busy = []
+            for trial in pending:
+                try:
+                    with self._claim(trial.number) as folder:
+                        flags, fresh = trial.user_attrs["flags"], range(FRESH_SEED, FRESH_SEED + seeds)
+                        scores = [self.train(folder / f"seed-{seed}", flags, seed, lambda *_: None) for seed in fresh]
+                    finalists.append(Finalist(trial, scores))
+                except InUse:
+                    busy.append(trial)
+            pending = busy
+        finalists.sort(key=lambda each: (-self.metric.merit(statistics.fmean(each.scores)), each.trial.number))
+        return None if pending else finalists
+
+    def _abandoned(self) -> Iterator[FrozenTrial]:
+        for running in self.trials(TrialState.RUNNING):
+            yield from self._run(optuna.Trial(self.optuna, running.number))  # in a study of its own, that is its id
+
+    def _ask(self) -> optuna.Trial | None:
+        with one_builder(self.journal):
+            count, ranked = len(self.trials(TrialState.RUNNING, *ENDED)), self.ranked()
+            if count >= self.budget.trials or (ranked and self._minutes_needed() > self.budget.minutes):
+                return None
+            if not self.trials(TrialState.WAITING) and (count == 0 or count % 4):
+                self.optuna.enqueue_trial(self._kept(ranked[0].params if ranked else self.space.nearest(), count))
+            self.optuna.sampler = optuna.samplers.TPESampler(seed=count)
+            return self.optuna.ask(self.space.distributions)
+
+    def _kept(self, best: dict[str, Any], number: int) -> dict[str, Any]:
+        """Three trials in four draw only three keys anew, since few wholly new settings beat the best so far."""
+        kept = len(best) if number == 0 else max(len(best) - 3, 0)
+        return dict(random.Random(number).sample(sorted(best.items()), kept))
+
+    def _run(self, trial: optuna.Trial) -> Iterator[FrozenTrial]:
+        try:
+            with self._claim(trial.number) as folder:
+                if self.optuna.get_trials(deepcopy=False)[trial.number].state.is_finished():
+                    return
+                start = time.time()
+                state, score = self._outcome(trial, folder)
+                trial.set_user_attr("span", [start, time.time()])
+                ended = self.optuna.tell(trial, score, state)
+        except InUse:
+            return
+        yield ended
+
+    def _outcome(self, trial: optuna.Trial, folder: Path) -> tuple[TrialState, float | None]:
+        flags = self.space.flags(trial.params) if trial.number else {}
+        trial.set_user_attr("flags", flags)
+        if same := [each for each in self.ranked() if each.user_attrs["flags"] == flags]:
+            trial.set_user_attr("problem", f"It repeats trial {same[0].number}.")
+            return TrialState.FAIL, None
+        scores: list[float] = []
+        reported = max(self.optuna.get_trials(deepcopy=False)[trial.number].intermediate_values, default=0)
+
+        def watch(done: float, best: float) -> None:
+            nonlocal reported
+            while reported < int(CHECKS * (len(scores) + done)):
+                reported += 1
+                trial.report(statistics.fmean([*scores, best]), reported)
+            if trial.number and reported < CHECKS * self.seeds and trial.should_prune():
+                raise optuna.TrialPruned
+
+        try:
+            for seed in range(TRIAL_SEED, TRIAL_SEED + self.seeds):
+                score = self.train(folder / f"seed-{seed}", flags, seed, watch)
+                watch(1, score)
+                scores.append(score)
+        except optuna.TrialPruned:
+            return TrialState.PRUNED, None
+        except InputError as error:
+            if trial.number == 0 or isinstance(error.__cause__, OSError):  # no fault of this trial's settings
+                raise
+            trial.set_user_attr("problem", str(error))
+            return TrialState.FAIL, None
+        return TrialState.COMPLETE, statistics.fmean(scores)
+
+    def _final(self) -> tuple[list[FrozenTrial], int]:
+        ranked = self.ranked()
+        first, others = [each for each in ranked if not each.number], [each for each in ranked if each.number]
+        for count, seeds in FINALS:
+            trials = [*first, *others[:count]]
+            if 3 * seeds * sum(map(self._run_minutes, trials)) <= self.budget.minutes:
+                break
+        return trials, seeds
+
+    def _minutes_needed(self) -> float:
+        """In all, with one more trial like the best, and the final."""
+        trials, seeds = self._final()
+        further = self.seeds * self._run_minutes(self.ranked()[0])
+        return self.minutes() + further + seeds * sum(map(self._run_minutes, trials))
+
+    def _run_minutes(self, trial: FrozenTrial) -> float:
+        start, end = trial.user_attrs["span"]
+        return (end - start) / 60 / self.seeds
+
+    @contextmanager
+    def _claim(self, number: int) -> Iterator[Path]:
+        lock = RunLock(folder := self.out / "trials" / str(number))
+        lock.acquire()
+        try:
+            yield folder
+        finally:
+            lock.release()
