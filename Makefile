@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 # Two workers, whose idle OpenMP threads sleep instead of taking each other's cores.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test quick lint gpu
+.PHONY: install demo test test-system lint docs gpu
 
 install: .venv/installed
 
@@ -14,10 +14,13 @@ demo: .venv/installed
 	$(BIN)/magna-scale test --ckpt_path runs/demo/checkpoints/best.ckpt
 
 test: .venv/installed-dev
-	$(PYTEST)
+	$(PYTEST) -m "not system"
 
-quick: .venv/installed-dev
-	$(PYTEST) -m "not slow"
+test-system: .venv/installed-dev
+	$(PYTEST) -m system
+
+docs: .venv/installed
+	$(BIN)/python docs/reference/generate.py
 
 gpu: .venv/installed-dev
 	$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch finds no CUDA device")'

@@ -1,4 +1,5 @@
 # ogbn-arxiv on 400 METIS parts, without neighbors from outside them: 20 steps an epoch.
+auto: false
 data:
   dataset: ogbn-arxiv
   standardize: true

@@ -3,7 +3,8 @@
     python benchmarks/cpu.py --root DATA --pyg PYG/bin/python --dgl DGL/bin/python
 
 Each contender runs in a process of its own, and its results are checked against ours. A line gives the median time
-and the range, the process's peak resident memory, and the time as a multiple of ours. docs/speed.md has the method.
+and the range, the process's peak resident memory, and the time as a multiple of ours.
+README.md has the method.
 """
 
 import argparse
@@ -22,10 +23,9 @@ import yaml
 from contenders.harness import CHANNELS, HEADS, HOPS
 from graphs import batch_edges
 
-from magna_scale import MAGNA
+from magna_scale import MAGNA, GraphDataModule
 from magna_scale.graph.partition import cached_parts, partition_path
 from magna_scale.graph.store import Store
-from magna_scale.settings.data import DataSettings
 from magna_scale.settings.recipes import find_config
 
 WORKS = ("operation", "step", "prepare", "neighbors", "clusters", "fit", "inference")
@@ -62,7 +62,7 @@ class Benchmark:
             print(f"  {label:20}{describe(result, ours)}", flush=True)
 
     def store(self, dataset: str) -> Store:
-        return DataSettings(dataset, root=self.args.root, store_dir=self.store_dir).graph.store
+        return GraphDataModule(dataset, root=self.args.root, store_dir=self.store_dir).graph.store
 
     def arguments(self, recipe: str, store_dir: Path | None = None) -> list[str]:
         """Those of a command, with as many times fewer parts as the graphs are smaller."""

@@ -7,15 +7,15 @@ import argparse
 
 import torch
 
+from magna_scale import GraphDataModule
 from magna_scale.inference.smoothing import Propagation
-from magna_scale.settings.data import DataSettings
 from magna_scale.tasks.ogb_evaluator import official_score
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("root", metavar="DIR")
-    graph = DataSettings("ogbn-arxiv", root=parser.parse_args().root, use_features=False, label_input=True).graph
+    graph = GraphDataModule("ogbn-arxiv", root=parser.parse_args().root, use_features=False, label_input=True).graph
     store = graph.store
     nothing = torch.zeros(store.num_nodes, store.num_classes)
     predicted = Propagation(graph, torch.device("cpu")).smooth(nothing, steps=50, alpha=0.9, norm="AD").argmax(1)

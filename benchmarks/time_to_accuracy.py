@@ -23,7 +23,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from magna_scale.settings.data import DataSettings
+from magna_scale import GraphDataModule
 
 HERE = Path(__file__).resolve().parent
 NETWORKS = ("GraphSAGE", "GAT")
@@ -140,7 +140,7 @@ def main() -> None:
         if args.other:
             checkout, flags = path(args.other[0]), args.other[1]
             contenders.append(ours(f"`{flags}` in {checkout.name}", flags, checkout, args, Path(scratch)))
-        store = DataSettings("ogbn-arxiv", root=args.root, store_dir=args.store_dir).graph.store
+        store = GraphDataModule("ogbn-arxiv", root=args.root, store_dir=args.store_dir).graph.store
         for library, python in [("PyG", args.pyg), ("DGL", args.dgl)]:
             if python:
                 contenders += [peer(library, network, python, store.path, args.peer_seeds) for network in NETWORKS]

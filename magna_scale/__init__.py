@@ -8,7 +8,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from magna_scale.cli.function import fit
     from magna_scale.errors import InputError
     from magna_scale.inference.predictor import Predictor, load
     from magna_scale.nn.conv import MAGNAConv
@@ -19,10 +18,10 @@ if TYPE_CHECKING:
     from magna_scale.sampling.cluster import ClusterSampler
     from magna_scale.sampling.full import FullGraphSampler
     from magna_scale.sampling.neighbor import NeighborSampler
-    from magna_scale.training.classifier import NodeClassifier
     from magna_scale.training.datamodule import GraphDataModule
+    from magna_scale.training.function import fit
     from magna_scale.training.lr_schedule import WarmupCosineLR
-    from magna_scale.training.node_model import NodeModel
+    from magna_scale.training.node_model import NodeClassifier, NodeModel
     from magna_scale.workflows.analyze.attention import multi_hop_attention
 
 __all__ = [
@@ -55,13 +54,13 @@ _MODULES = {
     "InputError": "errors",
     "MAGNAConv": "nn.conv",
     "NeighborSampler": "sampling.neighbor",
-    "NodeClassifier": "training.classifier",
+    "NodeClassifier": "training.node_model",
     "NodeModel": "training.node_model",
     "Predictor": "inference.predictor",
     "Tables": "readers.tables.options",
     "WarmupCosineLR": "training.lr_schedule",
     "attention_diffusion": "ops.attention",
-    "fit": "cli.function",
+    "fit": "training.function",
     "load": "inference.predictor",
     "multi_hop_attention": "workflows.analyze.attention",
 }

@@ -11,6 +11,8 @@ from contextlib import suppress
 from pkgutil import resolve_name
 from typing import Any
 
+from magna_scale.errors import InputError
+
 Record = dict[str, Any]
 
 # For each version of a store from 2 on: the manifest's new keys, with what they were in effect before.
@@ -24,7 +26,7 @@ STORE_STEPS: list[Record] = [
 
 # A config has no version. For each section: the keys that came after the first, with what runs without them had.
 ADDED_KEYS: dict[str, Record] = {
-    "": {"tf32": False},
+    "": {"tf32": False, "auto": False},
     "data": {
         "use_features": True,
         "label_input": False,
@@ -99,6 +101,11 @@ ADDED_ARGUMENTS: dict[str, Record] = {
 }
 
 
+def check_version(name: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise InputError(f"{name} has format {version}, and this release reads up to {newest}. Upgrade magna-scale.")
+
+
 def manifest(stored: Record) -> Record:
     """A store's. Its ``format_version`` stays that of the arrays."""
     added: Record = {}
@@ -122,6 +129,11 @@ def config(stored: Record) -> Record:
     return settings
 
 
+def written_config(layer: Record) -> None:
+    """In place. A config that a command wrote before there was ``auto`` left nothing open."""
+    layer.setdefault("auto", False)
+
+
 def run_status(stored: Record) -> Record:
     """The contents of ``run.json``."""
     return {"hardware": "not recorded", **stored} if stored.get("finished") else stored
@@ -136,9 +148,16 @@ def checkpoint(stored: Record, key: str) -> None:
     entry["config"] = config(entry["config"])
 
 
-def data_module_states(stored: Record) -> list[Record]:
-    """Lightning keeps a data module's state under the name of its class, which may be the user's."""
-    return [state for state in stored.values() if isinstance(state, dict) and {"seed", "scaling"} <= state.keys()]
+def data_module_state(stored: Record) -> Record:
+    """Before version 5 of the checkpoint, it held the scaling and the schema in the place of an encoding."""
+    if "scaling" not in stored:
+        return stored
+    scaling = stored["scaling"]
+    encoding = {"fitted": True, "schema": stored.get("schema"), "standardize": scaling is not None}
+    if scaling is not None:
+        encoding["scaling"] = tuple(map(tuple, scaling.tolist()))
+        encoding["has_offsets"] = scaling.element_size() == 8
+    return {"seed": stored["seed"], "encoding": encoding}
 
 
 def class_defaults(class_path: str) -> Record:
@@ -149,23 +168,58 @@ def class_defaults(class_path: str) -> Record:
 
 
 def _checkpoint_to_2(stored: Record, entry: Record) -> None:
-    for state in data_module_states(stored):
+    for state in _data_module_states(stored):
         state.setdefault("schema", None)
 
 
 def _checkpoint_to_3(stored: Record, entry: Record) -> None:
-    """Without an encoding, one is put together from the config and the data module's state."""
     entry.setdefault("encoding", None)
 
 
 def _checkpoint_to_4(stored: Record, entry: Record) -> None:
     """The nodes that it has seen are not known. Keys of tables had no effect on other data, and are now refused."""
     entry["seen"] = None
-    if not any(each.get("schema") for each in [entry["encoding"] or {}, *data_module_states(stored)]):
+    if not any(each.get("schema") for each in [entry["encoding"] or {}, *_data_module_states(stored)]):
         entry["config"].get("data", {}).pop("tables", None)
 
 
-CHECKPOINT_STEPS: list[Callable[[Record, Record], None]] = [_checkpoint_to_2, _checkpoint_to_3, _checkpoint_to_4]
+def _checkpoint_to_5(stored: Record, entry: Record) -> None:
+    """A missing encoding is put together from the config and the data module's state, as far as they tell."""
+    if entry["encoding"] is not None:
+        return
+    data = entry["config"].get("data", {})
+    encoding = {name: data[name] for name in FIRST_ENCODING_KEYS if name in data}
+    for state in _data_module_states(stored):
+        encoding |= data_module_state(state)["encoding"]
+    sizes = entry["config"].get("model", {}).get("network", {}).get("init_args", {})
+    features = sizes.get("in_channels")
+    classes = sizes.get("out_channels")
+    if encoding.get("schema"):
+        features = len(encoding["schema"]["means"])
+        classes = len(encoding["schema"]["classes"])
+    elif encoding.get("label_input"):
+        features = features and classes and features - classes
+    elif features == classes:  # the labels may have been the only input
+        features = None
+    counts = {"num_features": features, "num_classes": classes, "num_relations": sizes.get("num_relations")}
+    entry["encoding"] = encoding | counts | {"fingerprint": entry.get("fingerprint")}
+
+
+FIRST_ENCODING_KEYS = (
+    *("use_features", "symmetrize", "standardize", "keep_zeros", "feature_power", "normalize_rows", "label_input"),
+    "direction_as_relation",
+)
+CHECKPOINT_STEPS: list[Callable[[Record, Record], None]] = [
+    _checkpoint_to_2,
+    _checkpoint_to_3,
+    _checkpoint_to_4,
+    _checkpoint_to_5,
+]
+
+
+def _data_module_states(stored: Record) -> list[Record]:
+    """Lightning keeps a data module's state under the name of its class, which may be the user's."""
+    return [state for state in stored.values() if isinstance(state, dict) and {"seed", "scaling"} <= state.keys()]
 
 
 def _section(settings: Record, name: str) -> Record | None:

@@ -18,7 +18,7 @@ TIMEOUT = 600  # seconds, against a hang
 QUIET = "--trainer.accelerator cpu --trainer.enable_progress_bar false"
 # Six steps an epoch on the demo graph, with every kind of dropout.
 SMALL = (
-    f"{QUIET} --model.network MAGNA "  # which makes it a recipe, so that nothing is chosen from the graph
+    f"{QUIET} --auto false "
     "--model.network.hidden_channels 8 --model.network.heads 2 --model.network.hops 2 "
     "--model.network.dropout 0.2 --model.network.input_dropout 0.1 --model.network.edge_dropout 0.2 "
     "--data.sampler.batch_size 512 --trainer.max_epochs 3"

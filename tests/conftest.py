@@ -1,9 +1,10 @@
+import copy
 import gc
 import ipaddress
 import os
 import socket
-from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -16,21 +17,52 @@ torch.set_num_threads(1)
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are defined
 
+# One worker compiles the kernels of training, for all later processes, while the other has tests that need few of them.
+LONGEST = ["test_slurm", "test_resume", "test_gpu_path", "test_resolve", "test_ops", "test_gpu_commands", "test_cli"]
+LONGEST += ["test_distributed", "test_leaderboard", "test_streaming", "test_no_leaks", "test_targets", "test_own_graph"]
+
 
 def pytest_collection_modifyitems(items):
-    """One worker starts by compiling the CPU kernels, for all later processes, while the other tests Triton's.
-
-    Then come the files that are mostly slow, so that neither worker is left with one at the end.
-    """
-    first = {"test_resume.py": -3, "test_gpu_path.py": -2}
-    total = Counter(item.path for item in items)
-    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
-    items.sort(key=lambda item: first.get(item.path.name, -slow[item.path] / total[item.path]))
+    """The longest files start first, so that neither worker is left with one at the end."""
+    items.sort(key=lambda item: LONGEST.index(item.path.stem) if item.path.stem in LONGEST else len(LONGEST))
 
 
 def pytest_collection_finish():
     """Spare each later garbage collection the imported libraries."""
     gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def quick_commands():
+    """Most commands repeat another's settings, so each are parsed once. No file needs to outlast a power cut."""
+    from magna_scale.settings.parser import Parser
+
+    def once(method):
+        results = {}
+
+        def remembering(parser, settings, *args, **kwargs):
+            key = repr([parser.knows_lightning, settings, args, kwargs])
+            if key not in results or "own_" in key:  # several tests write a module of that name
+                results[key] = method(parser, settings, *args, **kwargs)
+            return copy.deepcopy(results[key])
+
+        return remembering
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Parser, "complete", once(Parser.complete))
+        patch.setattr(Parser, "parse_settings", once(Parser.parse_settings))
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
+
+
+@pytest.fixture(scope="session")
+def small_graph(tmp_path_factory):
+    """Flags for a demo graph of 300 nodes, with six steps an epoch."""
+    from magna_scale import GraphDataModule
+
+    with mock.patch("magna_scale.readers.demo.NODES", 300):
+        store = GraphDataModule(store_dir=tmp_path_factory.mktemp("small_graph")).graph.store
+    return f"--data.dataset {store.path} --data.sampler.batch_size 25"
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +84,13 @@ def loopback_only(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
     monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture(autouse=True)
+def no_real_scontrol(request, monkeypatch):
+    """Outside the tests' own cluster, it would look for the machine's."""
+    if request.path.stem != "test_slurm":
+        monkeypatch.setenv("PATH", str(Path(__file__).parent / "stubs"), prepend=os.pathsep)
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ from importlib import import_module
 
 from numba.core.registry import cpu_target
 
-for module in ("magna_scale.cli.commands.fit", "torch_geometric", "pretend_gpus"):
+for module in ("magna_scale.training.fit", "torch_geometric", "pretend_gpus"):
     import_module(module)
 cpu_target.target_context.refresh()  # numba would do this for a process's first kernel
 gc.freeze()  # a collection in a forked process would copy all of these objects' pages

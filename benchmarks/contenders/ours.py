@@ -105,7 +105,7 @@ def inference(job: Job) -> Outcome:
 
 
 def prepare(job: Job) -> Outcome:
-    import magna_scale.cli.trainer_config  # noqa: F401  The imports are not timed.
+    import magna_scale.training.fit  # noqa: F401  The imports are not timed.
 
     return Outcome([command("prepare", *job.arguments)])
 

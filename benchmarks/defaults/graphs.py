@@ -33,7 +33,9 @@ def load(name: str, folder: Path, arxiv: Path, store_dir: Path) -> Data:
     dataset, root = ("ogbn-arxiv", arxiv) if name == "arxiv" else (name.removesuffix("-60"), folder / "planetoid")
     module = GraphDataModule(dataset, root=root, store_dir=store_dir)
     data = module.to_data()
-    return split(data, None if name.endswith("-60") else [module.split(each) for each in ("train", "valid", "test")])
+    return split(
+        data, None if name.endswith("-60") else [module.graph.split(each) for each in ("train", "valid", "test")]
+    )
 
 
 def split(data: Data, parts: list | None = None) -> Data:

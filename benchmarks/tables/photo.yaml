@@ -1,4 +1,5 @@
 # Amazon Photo, as export.py writes it.
+auto: false
 data:
   standardize: false
   tables: {directed: false}

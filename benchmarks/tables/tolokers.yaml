@@ -1,4 +1,5 @@
 # Tolokers, as export.py writes it.
+auto: false
 data:
   tables: {directed: false}
   sampler:

@@ -1,4 +1,5 @@
 # ogbn-arxiv on small METIS parts: 30 steps an epoch, in which each target also draws neighbors from outside them.
+auto: false
 data:
   dataset: ogbn-arxiv
   standardize: true

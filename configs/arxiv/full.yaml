@@ -1,5 +1,6 @@
 # ogbn-arxiv in one batch, with the paper's network: 2 blocks of width 128, 8 heads, and K within its 3 to 6.
 # Alpha, dropout, the rate and the epochs are our choices, and untuned.
+auto: false
 data:
   dataset: ogbn-arxiv
   standardize: true

@@ -1,4 +1,5 @@
 # GraphSAGE on ogbn-arxiv, with the settings of OGB's baseline.
+auto: false
 data:
   dataset: ogbn-arxiv
   sampler:

@@ -1,4 +1,5 @@
 # ogbn-arxiv without features: from the training labels and the directed edges alone.
+auto: false
 data:
   dataset: ogbn-arxiv
   use_features: false

@@ -1,4 +1,5 @@
 # ogbn-arxiv with neighbor sampling: 23 steps an epoch, with all edges among the sampled nodes.
+auto: false
 data:
   dataset: ogbn-arxiv
   standardize: true

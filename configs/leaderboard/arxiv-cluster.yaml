@@ -1,4 +1,5 @@
-# For an ogbn-arxiv submission, on METIS parts. docs/leaderboard.md gives each setting's source.
+# For an ogbn-arxiv submission, on METIS parts. benchmarks/README.md gives each setting's source.
+auto: false
 data:
   dataset: ogbn-arxiv
   standardize: true

@@ -1,4 +1,5 @@
-# For an ogbn-papers100M submission, with neighbor sampling. docs/leaderboard.md gives each setting's source.
+# For an ogbn-papers100M submission, with neighbor sampling. benchmarks/README.md gives each setting's source.
+auto: false
 data:
   dataset: ogbn-papers100M
   feature_dtype: float16

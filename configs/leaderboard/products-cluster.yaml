@@ -1,4 +1,5 @@
-# For an ogbn-products submission, on random parts. docs/leaderboard.md gives each setting's source.
+# For an ogbn-products submission, on random parts. benchmarks/README.md gives each setting's source.
+auto: false
 data:
   dataset: ogbn-products
   standardize: true

@@ -1,4 +1,5 @@
-# For an ogbn-products submission, with neighbor sampling. docs/leaderboard.md gives each setting's source.
+# For an ogbn-products submission, with neighbor sampling. benchmarks/README.md gives each setting's source.
+auto: false
 data:
   dataset: ogbn-products
   standardize: true

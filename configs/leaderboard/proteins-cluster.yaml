@@ -1,4 +1,5 @@
-# For an ogbn-proteins submission, in random parts. docs/leaderboard.md gives each setting's source.
+# For an ogbn-proteins submission, in random parts. benchmarks/README.md gives each setting's source.
+auto: false
 data:
   dataset: ogbn-proteins
   standardize: true

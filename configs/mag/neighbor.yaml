@@ -1,4 +1,5 @@
 # ogbn-mag with neighbor sampling. Batches keep only the drawn edges, since a field of study can have most papers.
+auto: false
 data:
   dataset: ogbn-mag
   standardize: true

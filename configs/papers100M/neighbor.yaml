@@ -1,4 +1,5 @@
 # ogbn-papers100M from disk, with neighbor sampling. An exact pass outlasts an epoch, so fit validates on batches.
+auto: false
 data:
   dataset: ogbn-papers100M
   feature_dtype: float16

@@ -1,4 +1,5 @@
 # APPNP with its paper's network. For the other graphs, add --data.dataset citeseer or pubmed.
+auto: false
 data:
   dataset: cora
   normalize_rows: true

@@ -1,4 +1,5 @@
-# CiteSeer with the paper's blocks at width 64, and nothing added. Tuned on validation: see docs/paper.md.
+# CiteSeer with the paper's blocks at width 64, and nothing added. Tuned on validation: see benchmarks/README.md.
+auto: false
 data:
   dataset: citeseer
   sampler:

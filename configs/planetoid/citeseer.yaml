@@ -1,4 +1,5 @@
-# CiteSeer with its public split, full batch. Tuned on validation: see docs/paper.md.
+# CiteSeer with its public split, full batch. Tuned on validation: see benchmarks/README.md.
+auto: false
 data:
   dataset: citeseer
   normalize_rows: true

@@ -1,4 +1,5 @@
-# Cora with its public split, full batch, and a consistency loss. Tuned on validation: see docs/paper.md.
+# Cora with its public split, full batch, and a consistency loss. Tuned on validation: see benchmarks/README.md.
+auto: false
 data:
   dataset: cora
   normalize_rows: true

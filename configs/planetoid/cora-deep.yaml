@@ -1,4 +1,5 @@
-# planetoid/cora-paper with 24 blocks, whose residual branches are scaled. See docs/paper.md.
+# planetoid/cora-paper with 24 blocks, whose residual branches are scaled. See benchmarks/README.md.
+auto: false
 data:
   dataset: cora
   normalize_rows: true

@@ -1,4 +1,5 @@
-# Cora with the paper's blocks at the paper's size, and nothing added. See docs/paper.md.
+# Cora with the paper's blocks at the paper's size, and nothing added. See benchmarks/README.md.
+auto: false
 data:
   dataset: cora
   sampler:

@@ -1,4 +1,5 @@
-# Cora with the paper's blocks at width 64, and nothing added. Tuned on validation: see docs/paper.md.
+# Cora with the paper's blocks at width 64, and nothing added. Tuned on validation: see benchmarks/README.md.
+auto: false
 data:
   dataset: cora
   normalize_rows: true

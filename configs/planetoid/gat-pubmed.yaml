@@ -1,4 +1,5 @@
 # GAT with its paper's settings for PubMed.
+auto: false
 data:
   dataset: pubmed
   normalize_rows: true

@@ -1,4 +1,5 @@
 # GAT with its paper's settings for Cora and CiteSeer. For the second, add --data.dataset citeseer.
+auto: false
 data:
   dataset: cora
   normalize_rows: true

@@ -1,4 +1,5 @@
 # GCN with its paper's settings. For the other graphs, add --data.dataset citeseer or pubmed.
+auto: false
 data:
   dataset: cora
   normalize_rows: true

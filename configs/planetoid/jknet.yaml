@@ -1,4 +1,5 @@
 # JKNet, trained as GCN is. For the other graphs, add --data.dataset citeseer or pubmed.
+auto: false
 data:
   dataset: cora
   normalize_rows: true

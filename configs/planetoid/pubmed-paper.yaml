@@ -1,4 +1,5 @@
-# PubMed with the paper's blocks at width 64, and nothing added. Tuned on validation: see docs/paper.md.
+# PubMed with the paper's blocks at width 64, and nothing added. Tuned on validation: see benchmarks/README.md.
+auto: false
 data:
   dataset: pubmed
   normalize_rows: true

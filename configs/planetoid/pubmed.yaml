@@ -1,4 +1,5 @@
-# PubMed with its public split, full batch. Tuned on validation: see docs/paper.md.
+# PubMed with its public split, full batch. Tuned on validation: see benchmarks/README.md.
+auto: false
 data:
   dataset: pubmed
   feature_power: 0.5

@@ -1,4 +1,5 @@
 # ogbn-products on small METIS parts: 200 steps an epoch, in which each target also draws neighbors from outside them.
+auto: false
 data:
   dataset: ogbn-products
   standardize: true

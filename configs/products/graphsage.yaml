@@ -1,4 +1,5 @@
 # GraphSAGE on ogbn-products, with the settings of OGB's baseline with neighbor sampling.
+auto: false
 data:
   dataset: ogbn-products
   sampler:

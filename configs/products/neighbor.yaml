@@ -1,4 +1,5 @@
 # ogbn-products with neighbor sampling. Wider fan-outs reach millions of edges among the sampled nodes.
+auto: false
 data:
   dataset: ogbn-products
   standardize: true

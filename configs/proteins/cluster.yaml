@@ -1,4 +1,5 @@
 # ogbn-proteins in random parts. With 600 edges a node, a twentieth of the nodes keep 30 each.
+auto: false
 data:
   dataset: ogbn-proteins
   standardize: true

@@ -1,4 +1,5 @@
 # ogbn-proteins with neighbor sampling. Batches keep only the drawn edges, since their nodes have a million among them.
+auto: false
 data:
   dataset: ogbn-proteins
   standardize: true

@@ -6,10 +6,10 @@ from contextlib import closing
 from importlib import import_module
 from importlib.metadata import version
 
-from magna_scale.cli.console import BrokenPipeSafeStream, printing_messages
-from magna_scale.cli.imports import frozen_imports
-from magna_scale.cli.keys import COMMANDS
+from magna_scale.cli.help import COMMANDS, command_help, overview
+from magna_scale.console import BrokenPipeSafeStream, printing_messages
 from magna_scale.errors import InputError, check_choice
+from magna_scale.imports import frozen_imports
 from magna_scale.job.signals import Interrupted, StopRequests
 
 BAD_INPUT = 2
@@ -22,8 +22,6 @@ def main(argv: list[str] | None = None) -> int:
         print(f"magna-scale {version('magna-scale')}")
         return 0
     if {"-h", "--help"} & {command, *args}:
-        from magna_scale.cli.help import command_help, overview
-
         BrokenPipeSafeStream(sys.stdout).write(f"{command_help(command) if command in COMMANDS else overview()}\n")
         return 0
     try:
@@ -31,7 +29,7 @@ def main(argv: list[str] | None = None) -> int:
         with printing_messages():
             _run(command, args)
     except InputError as error:
-        hint = f" {ALL_AT_ONCE}" * bool(getattr(error, "keys", None))
+        hint = f" {ALL_AT_ONCE}" if getattr(error, "keys", None) else ""
         print(f"magna-scale: error: {error}{hint}", file=sys.stderr)
         return BAD_INPUT
     except Interrupted as stop:
@@ -47,11 +45,12 @@ def _run(command: str, args: list[str]) -> None:
         if trains:  # before the slow imports: SLURM's warning would otherwise kill the job
             requests.listen(signal.SIGUSR1)
         with frozen_imports("torch"):
-            from magna_scale.cli.parsing import parse
-            from magna_scale.job.cuda import tf32_products
+            from magna_scale.cli.arguments import parse_arguments
             from magna_scale.job.ranks import bounded_exit_on_failure
 
-            run = getattr(import_module(f"magna_scale.cli.commands.{command}"), command)
-        config = parse(command, args)
-        with tf32_products(config.config.tf32), bounded_exit_on_failure():
-            run(config, requests) if trains else run(config)
+            function = getattr(import_module(f"magna_scale.{COMMANDS[command]}"), command)
+        layers, options = parse_arguments(function, args)
+        if trains:
+            options["requests"] = requests
+        with bounded_exit_on_failure():
+            function(layers, **options)

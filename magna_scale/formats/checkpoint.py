@@ -1,24 +1,28 @@
-"""The checkpoint format: Lightning's dictionary with one entry of ours. See docs/formats.md."""
+"""The checkpoint: Lightning's dictionary with one entry of ours, which only this file reads and writes."""
 
 import zipfile
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
-from torch.nn.parameter import is_lazy
 
 from magna_scale import migrate
 from magna_scale.errors import InputError
 from magna_scale.formats.relocation import moved_paths, possible_copy, run_dir_of
-from magna_scale.graph.encoding import CHOICES, Encoding
+from magna_scale.graph.encoding import Encoding
+from magna_scale.graph.seen import SeenNodes
+from magna_scale.nn.networks import SIZES, named_like
+from magna_scale.settings.keys import Settings, is_within
+from magna_scale.settings.layers import flattened, nested
+from magna_scale.settings.plain import plain
+from magna_scale.settings.roles import portable
 
 KEY = "magna_scale"
-FORMAT_VERSION = 4
-COMPILED = "_orig_mod."
+FORMAT_VERSION = 5
+SCORING_SECTIONS = ("model", "data", "correct_and_smooth")
 
 
 class TrainingPosition(NamedTuple):
@@ -36,32 +40,128 @@ class TrainingPosition(NamedTuple):
         return max(self.epochs_begun - 1, 0)
 
 
+class RunState(NamedTuple):
+    """What ``fit`` adds to a checkpoint, and a user's own Trainer does not."""
+
+    settings: Settings
+    position: TrainingPosition
+    ranks: int
+    run_dir: Path
+
+
 class DamagedCheckpoint(InputError):
     pass
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Its config names the data where that is now, if it has been copied or moved along with the run."""
-    checkpoint = _load(path)
-    entry = checkpoint[KEY]
-    data = entry["config"].get("data", {})
-    moved = moved_paths(data, entry.get("run_dir"), path)
-    data.update(moved)
-    if "dataset" in moved:
-        entry["run_dir"] = str(run_dir_of(path))
-    return checkpoint
+@dataclass
+class Checkpoint:
+    """The contents of a checkpoint of any version, in today's form."""
+
+    path: Path
+    settings: Settings
+    encoding: Encoding
+    seen: list[SeenNodes] | None  # None where an earlier release did not record them
+    fingerprint: str | None  # of the graph that it was last trained on, if that is known
+    position: TrainingPosition | None  # None unless ``fit`` wrote it
+    run_dir: str | None  # where its run was then
+    epoch_loss: list[Any]
+    epoch: int
+    step: int
+    weights: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        """Its settings name the data where that is now, if it has been copied or moved along with the run."""
+        checkpoint = cls.read_as_written(path)
+        moved = moved_paths(checkpoint.settings, checkpoint.run_dir, path)
+        checkpoint.settings |= moved
+        if "data.dataset" in moved:
+            checkpoint.run_dir = str(run_dir_of(path))
+        return checkpoint
+
+    @classmethod
+    def read_as_written(cls, path: Path) -> "Checkpoint":
+        if not path.is_file():
+            raise InputError(f"There is no checkpoint file at {path}; name one such as RUN/checkpoints/best.ckpt.")
+        with path.open("rb") as file:
+            check_undamaged(path)
+            with _explaining_damage(path):
+                loaded = torch.load(file, map_location="cpu", weights_only=True)
+        return cls.from_dict(loaded, path)
+
+    @classmethod
+    def from_dict(cls, loaded: Any, path: Path = Path("The checkpoint")) -> "Checkpoint":
+        """Migrate Lightning's dictionary in place, or refuse one that is not ours, or is of a later release."""
+        if not isinstance(loaded, dict) or KEY not in loaded:
+            raise InputError(f"{path} was not written by magna-scale; name one such as RUN/checkpoints/best.ckpt.")
+        entry = loaded[KEY]
+        migrate.check_version(path, entry["format_version"], FORMAT_VERSION)
+        migrate.checkpoint(loaded, KEY)
+        return cls(
+            path=path,
+            settings=flattened(entry["config"]),
+            encoding=Encoding(**entry["encoding"]),
+            seen=entry["seen"],
+            fingerprint=entry.get("fingerprint"),
+            position=TrainingPosition(**entry["place"]) if "place" in entry else None,
+            run_dir=entry.get("run_dir"),
+            epoch_loss=entry["epoch_loss"],
+            epoch=loaded["epoch"],
+            step=loaded["global_step"],
+            weights=loaded["state_dict"],
+        )
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The arguments that the network got from the training graph."""
+        stored = {name: self.settings.get(f"model.network.{name}") for name in (*SIZES, "edge_dim")}
+        return {name: size for name, size in stored.items() if size is not None}
+
+    def layer(self, training: bool) -> Settings:
+        """The settings that it gives to a command. Folders that this machine lacks go back to their defaults."""
+        layer = portable(self.settings)
+        for name in (*SIZES, "edge_dim"):
+            layer.pop(f"model.network.{name}", None)
+        for key in ("data.root", "data.store_dir"):
+            if key in layer and not Path(layer[key]).exists():
+                del layer[key]
+        return {key: value for key, value in layer.items() if training or is_within(key, *SCORING_SECTIONS)}
+
+    def check_dataset_is_certain(self) -> None:
+        """Refuse to choose between the tables that it names and what may be their copy."""
+        copy = possible_copy(self.settings, self.run_dir, self.path)
+        if copy is not None:
+            raise InputError(
+                f"{self.path} was trained on {self.settings['data.dataset']}, and {copy} may be a copy of that. "
+                "Name one of them in --data.dataset, or pass it to predict."
+            )
 
 
-def recorded_run_dir(path: Path) -> str | None:
-    """Where the checkpoint's run was when it wrote it. Only ``magna-scale fit`` records that."""
-    return _load(path)[KEY].get("run_dir")
-
-
-def dataset_doubt(checkpoint: dict[str, Any], path: Path) -> str | None:
-    """Why the dataset that a checkpoint names may not be the one that its user means."""
-    data = checkpoint[KEY]["config"].get("data", {})
-    copy = possible_copy(data, checkpoint[KEY].get("run_dir"), path)
-    return None if copy is None else f"{path} was trained on {data['dataset']}, and {copy} may be a copy of that"
+def write_entry(
+    saved: dict[str, Any],
+    *,
+    settings: Settings,
+    encoding: Encoding,
+    seen: list[SeenNodes],
+    fingerprint: str | None,
+    epoch_loss: list[Any],
+    run: RunState | None,
+) -> None:
+    """Complete Lightning's dictionary, so that it holds only plain values and tensors. A run's settings win."""
+    saved[KEY] = {
+        "format_version": FORMAT_VERSION,
+        "config": nested(portable(settings if run is None else run.settings)),
+        "encoding": encoding.as_dict(),
+        "seen": seen,
+        "fingerprint": fingerprint,
+        "epoch_loss": epoch_loss,
+    }
+    if run is not None:
+        saved["epoch"] = run.position.latest_epoch
+        saved[KEY] |= {"place": run.position._asdict(), "ranks": run.ranks, "run_dir": str(run.run_dir.resolve())}
+    saved["state_dict"] = named_like(saved["state_dict"])
+    for name in saved.keys() & {"optimizer_states", "lr_schedulers"}:
+        saved[name] = plain(saved[name])
 
 
 def check_undamaged(path: Path) -> None:
@@ -70,17 +170,6 @@ def check_undamaged(path: Path) -> None:
         has_checksums = any(member.CRC for member in archive.infolist())  # torch can be told to leave them out
         if has_checksums and archive.testzip() is not None:
             raise zipfile.BadZipFile("a checksum differs")
-
-
-def _load(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        raise InputError(f"There is no checkpoint file at {path}; name one such as RUN/checkpoints/best.ckpt.")
-    with path.open("rb") as file:
-        check_undamaged(path)
-        with _explaining_damage(path):
-            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
-    bring_up_to_date(checkpoint, str(path))
-    return checkpoint
 
 
 @contextmanager
@@ -94,77 +183,3 @@ def _explaining_damage(path: Path) -> Iterator[None]:
             f"{path} is truncated or damaged, or is not a checkpoint of plain values and tensors. "
             f"Copy it again{instead}."
         ) from error
-
-
-def bring_up_to_date(checkpoint: Any, name: str = "The checkpoint") -> None:
-    """Migrate a loaded checkpoint in place, or refuse one that is not ours, or is of a later release."""
-    if not isinstance(checkpoint, dict) or KEY not in checkpoint:
-        raise InputError(f"{name} was not written by magna-scale; name one such as RUN/checkpoints/best.ckpt.")
-    version = checkpoint[KEY]["format_version"]
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{name} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade magna-scale."
-        )
-    migrate.checkpoint(checkpoint, KEY)
-
-
-def read_encoding(checkpoint: dict[str, Any]) -> Encoding:
-    entry = checkpoint[KEY]
-    if entry["encoding"] is not None:
-        return Encoding(**entry["encoding"])
-    # The model did not know its training graph. The config and any data module's state tell some of it.
-    data, network = entry["config"].get("data", {}), entry["config"].get("model", {}).get("network", {})
-    known = {name: data[name] for name in CHOICES if name in data}
-    for state in migrate.data_module_states(checkpoint):
-        known |= state_as_encoding(state)
-    sizes = network.get("init_args", {})
-    classes = len(known["schema"]["classes"]) if known.get("schema") else sizes.get("out_channels")
-    features = sizes.get("in_channels")
-    if known.get("schema"):
-        features = len(known["schema"]["means"])
-    elif known.get("label_input"):
-        features = features and classes and features - classes
-    elif features == classes:  # the labels may have been the only input
-        features = None
-    counts = {"num_features": features, "num_classes": classes, "num_relations": sizes.get("num_relations")}
-    return Encoding(**known, **counts, fingerprint=entry.get("fingerprint"))
-
-
-def state_as_encoding(state: dict[str, Any]) -> dict[str, Any]:
-    """The fields of an encoding that a data module's state holds."""
-    known, scaling = {"fitted": True, "schema": state.get("schema")}, state["scaling"]
-    if scaling is None:
-        return {**known, "scaling": None, "standardize": False}
-    rows = tuple(map(tuple, scaling.tolist()))
-    return {**known, "scaling": rows, "standardize": True, "has_offsets": scaling.dtype == torch.float64}
-
-
-def load_weights(network: nn.Module, checkpoint: dict[str, Any]) -> None:
-    holder = nn.ModuleDict({"network": network})  # as in the LightningModule
-    weights = named_like(checkpoint["state_dict"], holder.state_dict())
-    check_weights(weights, holder.state_dict())
-    holder.load_state_dict(weights)
-
-
-def named_like(weights: Mapping[str, Any], names: Iterable[str] = ()) -> OrderedDict[str, Any]:
-    """``weights`` under those of ``names`` that differ only in what torch.compile adds, and otherwise without that."""
-    wanted = {name.replace(COMPILED, ""): name for name in names}
-    bare = {name.replace(COMPILED, ""): each for name, each in weights.items()}
-    renamed = OrderedDict((wanted.get(name, name), each) for name, each in bare.items())
-    vars(renamed).update(getattr(weights, "__dict__", {}))  # torch keeps the modules' versions there
-    return renamed
-
-
-def check_weights(saved: dict[str, Any], expected: dict[str, Any]) -> None:
-    """Refuse weights that do not fit, naming the first that differs."""
-    for name in {**expected, **saved}:
-        if name in saved and name in expected and is_lazy(expected[name]):  # it takes the saved shape
-            continue
-        ours, theirs = (list(state[name].shape) if name in state else "absent" for state in (expected, saved))
-        if ours != theirs:
-            raise InputError(
-                f"The checkpoint holds a network of another shape: {name} is {theirs} there and {ours} here. "
-                "Leave out the model flags, data.label_input and data.use_features, "
-                "and use data with the features and classes it was trained on. If the class is your own, "
-                "it must have the layers that it had then."
-            )

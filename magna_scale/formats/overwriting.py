@@ -9,17 +9,38 @@ from magna_scale.errors import InputError
 from magna_scale.files import same_file
 from magna_scale.formats.run_directory import RunDirectory
 from magna_scale.readers.tables.layout import Layout
+from magna_scale.settings.data import tables_of
+from magna_scale.settings.keys import Settings
+from magna_scale.settings.layers import ConfigFile
+from magna_scale.settings.resolve import Layers
 
 SCORE_FILES = "validate.json", "test.json"  # a report takes each for the scores of that split
 
 
-def check_spares_inputs(output: Path, tables: Iterable[Layout], files: Iterable[Path], remedy: str) -> None:
-    for layout in tables:
-        if layout.holds(output):
-            raise InputError(f"{output} would replace or join a table of {layout.folder}; {remedy}.")
-    for file in files:
-        if same_file(output, file):
-            raise InputError(f"{output} would replace {file}, which this command reads; {remedy}.")
+def check_spares_inputs(
+    output: Path, layers: Layers, graphs: Iterable[Settings], ckpt_path: Path | None, key: str
+) -> None:
+    """Refuse an output that would replace a config file of ``layers``, the checkpoint, or a file of ``graphs``.
+
+    ``key`` is the one that chooses the output's place.
+    """
+    files = [ckpt_path, *(layer.path for layer in layers if isinstance(layer, ConfigFile))]
+    for settings in graphs:
+        files.append(settings.get("data.feature_file"))
+        # The output's own folder may hold yet another graph.
+        for folder in (Path(settings.get("data.dataset", "")), output.absolute().parent):
+            layout = Layout(folder, tables_of(settings))
+            if folder.is_absolute() and _has_files(layout) and layout.holds(output):
+                raise InputError(f"{output} would replace or join a table of {folder}; name another in {key}.")
+    for file in filter(None, files):
+        if same_file(output, Path(file)):
+            raise InputError(f"{output} would replace {file}, which this command reads; name another in {key}.")
+
+
+def _has_files(layout: Layout) -> bool:
+    with suppress(InputError, OSError):
+        return bool(layout.files())
+    return False
 
 
 def check_spares_records(output: Path, run: RunDirectory, usual_name: str) -> None:

@@ -1,4 +1,4 @@
-"""Result files. Each records where it came from. See docs/formats.md."""
+"""Result files. Each records where it came from. See docs/reference/formats.md."""
 
 import json
 import tempfile

@@ -1,4 +1,4 @@
-"""The files of a run, and whether a command may carry it on. See docs/formats.md."""
+"""The files of a run, and its status."""
 
 import hashlib
 import itertools
@@ -12,7 +12,8 @@ from typing import Any
 from magna_scale import migrate
 from magna_scale.errors import InputError
 from magna_scale.files import write_text, writing
-from magna_scale.settings.roles import flat_settings
+from magna_scale.settings.keys import Settings
+from magna_scale.settings.roles import as_json, is_fixed
 
 FORMAT_VERSION = 1
 
@@ -22,13 +23,15 @@ class RunDirectory:
         self.path = path
         self.config, self.metrics, self.status = path / "config.yaml", path / "metrics.csv", path / "run.json"
         self.best, self.last = path / "checkpoints" / "best.ckpt", path / "checkpoints" / "last.ckpt"
-        self.own_files = [self.best, self.last, self.config, self.metrics, self.status, path / "chosen.json"]
+        self.own_files = [self.best, self.last, self.config, self.metrics, self.status]
 
     @classmethod
-    def new(cls, dataset: str, config: dict[str, Any]) -> "RunDirectory":
+    def new(cls, dataset: str, settings: Settings) -> "RunDirectory":
         """A directory under ``runs/`` that no other run has. A requeued job gets the same one again."""
-        if job := os.environ.get("SLURM_JOB_ID"):
-            digest = hashlib.sha256(json.dumps(sorted(flat_settings(config))).encode()).hexdigest()[:6]
+        job = os.environ.get("SLURM_JOB_ID")
+        if job:
+            experiment = sorted((key, as_json(key, value)) for key, value in settings.items() if is_fixed(key))
+            digest = hashlib.sha256(json.dumps(experiment).encode()).hexdigest()[:6]
             return cls(Path("runs", f"{dataset}-job{job}-{digest}"))
         name = f"{dataset}-{time.strftime('%Y%m%d-%H%M%S')}"
         for count in itertools.count(1):
@@ -55,10 +58,7 @@ class RunDirectory:
             version = status["format_version"]
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self.status} is damaged, or is not magna-scale's; move it away.") from error
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade magna-scale."
-            )
+        migrate.check_version(self.path, version, FORMAT_VERSION)
         return migrate.run_status(status)
 
     def write_status(self, *, finished: bool, **facts: Any) -> None:

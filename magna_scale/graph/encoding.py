@@ -25,7 +25,6 @@ CHOICES = (
     "label_input",
     "direction_as_relation",
 )
-SAMPLE_ROWS = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +65,14 @@ class Encoding:
         classes = range(self.num_classes or 0) if self.schema is None else self.schema["classes"]
         return TASKS[self.task_name](classes, *self.target_scaling or ())
 
+    @property
+    def scales(self) -> bool:
+        """Whether it changes the features' values."""
+        return self.standardize or self.normalize_rows or self.feature_power != 1
+
+    def choices(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in CHOICES}
+
     def as_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
@@ -99,20 +106,6 @@ class Encoding:
             return None
         mean, std = self.scaling or (0, np.ones(store.num_dense))
         return np.array([np.subtract(mean, store.feature_offset * self.has_offsets), std], np.float32)
-
-    def finds_scaled(self, store: Store, beyond_doubt: bool = True, least_distance: float = 0) -> bool:
-        """Whether ``store``'s features are nearer to mean 0 and deviation 1 as they are than after this scaling."""
-        if self.scaling is None or self.fingerprint == store.fingerprint or len(self.scaling[0]) != store.num_dense:
-            return False
-        if store.node_types:  # most of each column is the 0 of other types
-            return False
-        sample = store.features[:: -(-store.num_nodes // SAMPLE_ROWS)] + store.feature_offset
-        centred = np.not_equal(self.scaling[0], 0) | (not self.keep_zeros)
-        both = sample, (sample - self.scaling[0]) / self.scaling[1]
-        as_given, scaled = (_distance_from_standard(x[:, centred]) for x in both)
-        if scaled < least_distance:
-            return False
-        return as_given < min(scaled / 4 - 0.01, 0.5) if beyond_doubt else as_given < scaled
 
     def _of(self, store: Store) -> Self:
         directions = len(DIRECTIONS) if self.direction_as_relation else 1
@@ -224,10 +217,3 @@ def _keeping_zeros(store: Store, mean: np.ndarray, std: np.ndarray) -> tuple[np.
         kept[columns], size[columns] = sizes_keeping_zeros(store.features[:, columns], rows, spare)
     kept &= store.feature_offset == 0
     return np.where(kept, 0, mean), np.where(kept, size, std)
-
-
-def _distance_from_standard(x: np.ndarray) -> float:
-    deviation = x.std(axis=0)
-    return float(
-        (x.mean(axis=0) ** 2 + np.log(np.where(deviation > 1e-6, deviation, 1)) ** 2).sum() / max(x.shape[1], 1)
-    )

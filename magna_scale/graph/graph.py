@@ -3,15 +3,19 @@
 import copy
 from collections.abc import Callable, Hashable
 from functools import cache, cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from magna_scale.errors import InputError, listing
 from magna_scale.graph.communities import communities
 from magna_scale.graph.convert import ROWS_PER_BLOCK
 from magna_scale.graph.encoding import Encoding
+from magna_scale.graph.inductive import training_store, validation_store
+from magna_scale.graph.staging import staged
 from magna_scale.graph.store import Store
 from magna_scale.graph.topology import DIRECTIONS
 from magna_scale.ops.adjacency import Adjacency
@@ -32,7 +36,14 @@ T = TypeVar("T")
 
 
 class Graph:
-    def __init__(self, store: Store, encoding: Encoding | None = None) -> None:
+    """If it is ``inductive``, training does not see the held-out nodes. Such parts are copied to any ``stage_dir``."""
+
+    def __init__(
+        self, store: Store, encoding: Encoding | None = None, *, inductive: bool = False, stage_dir: Path | None = None
+    ) -> None:
+        self.inductive = inductive
+        self.stage_dir = stage_dir
+        self._parts: dict[str, Graph] = {}  # by split
         self.store, self.encoding = store, (encoding or Encoding()).for_store(store)
         self.task, self.label_input = self.encoding.task, self.encoding.label_input
         columns = self.encoding.sparse_columns
@@ -53,9 +64,54 @@ class Graph:
         """A part of this graph, with this graph's encoding."""
         part = copy.copy(self)
         part.store = store
+        part.inductive = False
         part.release()
         vars(part).pop("locality", None)
         return part
+
+    def visible_to(self, split: str) -> "Graph":
+        """The part of the graph that a split's nodes may see. It has its own numbers, and its own splits."""
+        if not self.inductive or split == "test":
+            return self
+        if split not in self._parts:
+            store = training_store(self.store) if split == "train" else validation_store(self.store)
+            if store is self.store:
+                return self
+            self._parts[split] = self.on(store if self.stage_dir is None else staged(store, self.stage_dir))
+        return self._parts[split]
+
+    def split(self, name: str) -> np.ndarray:
+        """A split's nodes, as ``visible_to`` numbers them. An empty split is refused."""
+        if not len(self.store.splits[name]):
+            raise InputError(
+                f"{self.store.title} has no labelled node in its {name} split. Label more nodes, mark some as {name}, "
+                "or, with a hashed split, change data.tables.valid_share, test_share or split_seed."
+            )
+        return self.visible_to(name).store.splits[name]
+
+    def training_labels(self) -> np.ndarray:
+        """The labels of the train split. Those that nothing can be learnt from are refused."""
+        train = self.split("train")
+        store = self.visible_to("train").store
+        if store.unknown_classes:
+            raise InputError(
+                f"The model has no output for {listing(store.unknown_classes)}, which {store.title} holds. "
+                "Train a new model on it."
+            )
+        labels = store.labels[train]
+        self.task.check_learnable(labels, store.title)
+        return labels
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The arguments that a network needs for this graph."""
+        sizes = {
+            "in_channels": self.num_inputs,
+            "out_channels": self.task.width,
+            "num_relations": self.num_relations,
+            "edge_dim": self.edge_dim,
+        }
+        return {name: size for name, size in sizes.items() if size is not None}
 
     @property
     def row_floats(self) -> float:
@@ -97,6 +153,7 @@ class Graph:
     def release(self) -> None:
         """Give up what is kept on a GPU."""
         self.resident = self.kept_edges = self._degrees = None
+        self._parts = {}
 
     def features_on(self, device: torch.device, nodes: np.ndarray) -> Tensor:
         if self.resident is None or self.resident.device != device:

@@ -1,4 +1,4 @@
-"""The graph store: a folder of memory-mapped ``.npy`` arrays and a manifest. See docs/formats.md."""
+"""The graph store: a folder of memory-mapped ``.npy`` arrays and a manifest. See docs/reference/formats.md."""
 
 import json
 from functools import cached_property

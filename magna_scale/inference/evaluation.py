@@ -13,8 +13,9 @@ from magna_scale.errors import InputError
 from magna_scale.graph.graph import Graph
 from magna_scale.inference.exact.budget import Budget
 from magna_scale.inference.exact.in_memory import exact_logits, is_plain_magna
-from magna_scale.inference.smoothing import CorrectAndSmooth, check_budget
+from magna_scale.inference.smoothing import check_budget, correct_and_smooth
 from magna_scale.job.ranks import Ranks
+from magna_scale.settings.sections import SmoothingSettings
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def evaluate(
     ranks: Ranks,
     *,
     width: int | None,
-    smoothing: CorrectAndSmooth | None = None,
+    smoothing: SmoothingSettings | None = None,
     embeddings: bool = False,
     poll: Callable[[], None] = lambda: None,
 ) -> Outputs:
@@ -97,7 +98,7 @@ def _check_smoothable(request: Request, device: torch.device) -> None:
 
 
 def _smoothed(
-    method: CorrectAndSmooth,
+    settings: SmoothingSettings,
     request: Request,
     shares: list[tuple[np.ndarray, Tensor]],
     device: torch.device,
@@ -112,5 +113,5 @@ def _smoothed(
     while shares:
         nodes = shares[-1][0]
         rows[row_of[nodes]] = shares.pop()[1]
-    scores = method(graph, rows, device, backend)[row_of[request.nodes]]
+    scores = correct_and_smooth(settings, graph, rows, device, backend)[row_of[request.nodes]]
     return request.nodes, graph.task.from_spread(scores)

@@ -41,7 +41,7 @@ class Predictions:
     node_types: np.ndarray | None = None
 
     @classmethod
-    def _of(
+    def from_outputs(
         cls,
         outputs: list[Outputs],
         graph: Graph,
@@ -65,22 +65,27 @@ class Predictions:
         probabilities = estimates if task.has_probabilities else None
         return cls(ids, predictions, probabilities, embeddings, task, graph.store.type_names(nodes))
 
-    @property
-    def _estimates(self) -> np.ndarray:
-        if self.probabilities is None:
-            return self.predictions.reshape(len(self.ids), self._task.width)
-        return self.probabilities
-
     def to_pandas(self) -> "DataFrame":
-        """With the columns of the CSV file that ``magna-scale predict`` writes."""
+        """The answers with the columns of the CSV file that ``magna-scale predict`` writes."""
         import pandas as pd
 
-        columns = {"node_id": self.ids} | ({} if self.node_types is None else {"node_type": self.node_types})
-        columns |= {"prediction": self.predictions} if self._task.has_probabilities else {}
-        columns |= dict(zip(self._task.columns(), self._estimates.T, strict=True))
-        if self.embeddings is not None:
+        return pd.DataFrame(self.columns())
+
+    def columns(self, probabilities: bool = True, embeddings: bool = True) -> dict[str, np.ndarray]:
+        """The one layout of the answers as a table, with or without a column for each class and each channel."""
+        columns = {"node_id": self.ids}
+        if self.node_types is not None:
+            columns["node_type"] = self.node_types
+        if self.probabilities is None:
+            numbers = self.predictions.reshape(len(self.ids), self._task.width)
+            columns.update(zip(self._task.columns(), numbers.T, strict=True))
+        else:
+            columns["prediction"] = self.predictions
+        if self.probabilities is not None and probabilities:
+            columns.update(zip(self._task.columns(), self.probabilities.T, strict=True))
+        if self.embeddings is not None and embeddings:
             columns |= {f"embedding_{index}": column for index, column in enumerate(self.embeddings.T)}
-        return pd.DataFrame(columns)
+        return columns
 
 
 def _in_order(pairs: list[tuple[Tensor, Tensor]], change: Callable[[Tensor], Tensor]) -> np.ndarray:

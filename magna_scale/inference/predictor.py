@@ -1,66 +1,83 @@
-"""A trained network with all that it needs to classify the nodes of a graph. Nothing here imports Lightning."""
+"""A trained network with all that it needs to score a graph. Every command scores through it, without Lightning."""
 
 import logging
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from magna_scale.errors import InputError
-from magna_scale.formats.checkpoint import KEY, dataset_doubt, load_weights, read_checkpoint, read_encoding
+from magna_scale.formats.checkpoint import SCORING_SECTIONS, Checkpoint
 from magna_scale.formats.run_directory import RunDirectory
 from magna_scale.graph.encoding import Encoding
-from magna_scale.inference.evaluation import Request, evaluate
+from magna_scale.graph.graph import Graph
+from magna_scale.inference.evaluation import Outputs, Request, evaluate
 from magna_scale.inference.exact.budget import budget_of, free_gpu_bytes
-from magna_scale.inference.open_graphs import OpenGraphs
+from magna_scale.inference.graph_cache import GraphCache
 from magna_scale.inference.predictions import Predictions
-from magna_scale.inference.receptive_field import narrowed
-from magna_scale.inference.smoothing import CorrectAndSmooth
+from magna_scale.inference.receptive_field import within_receptive_field
 from magna_scale.job.cuda import install_advice
 from magna_scale.job.ranks import Ranks
-from magna_scale.nn.networks import build_network, evaluating
-from magna_scale.readers.tables.options import Tables
-from magna_scale.settings.data import DataSettings
-from magna_scale.settings.roles import restorable
+from magna_scale.nn.networks import build_network, evaluating, load_weights
+from magna_scale.settings.data import DataSettings, tables_of
+from magna_scale.settings.keys import NEIGHBOR_SAMPLER, Settings, is_within, section_of
+from magna_scale.settings.layers import keys_set_by, overrides_layer
+from magna_scale.settings.open_graph import open_graph
+from magna_scale.settings.parser import Parser, arguments_of, explaining_refusals, scoring_parser
+from magna_scale.settings.resolve import Layers, resolve
+from magna_scale.settings.sections import SmoothingSettings
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 log = logging.getLogger(__name__)
 
+SHAPING_CHOICES = ("standardize", "use_features", "label_input", "direction_as_relation")  # the weights rest on them
+
 
 class Predictor:
-    """Classifies nodes as ``magna-scale predict`` does. ``magna_scale.load`` makes one.
+    """Scores nodes with a checkpoint. ``magna_scale.load`` makes one.
 
     Attributes:
         network: The torch module. It takes encoded features, and not raw ones.
     """
 
-    def __init__(
-        self,
-        network: nn.Module,
-        encoding: Encoding,
-        data: dict[str, Any],
-        smoothing: CorrectAndSmooth | None,
-        doubt: str | None = None,
-    ) -> None:
-        """``doubt`` says why the training graph's place is not certain."""
-        self.network, self._encoding, self._smoothing = network, encoding, smoothing
-        self._doubt = doubt
-        labelled = smoothing is not None or encoding.label_input or not encoding.num_features
-        self._graphs = OpenGraphs(data, encoding, labelled)
-        limits = "store_dir", "chunk_size", "scratch_dtype"
-        self._limits = DataSettings(**{name: data[name] for name in limits if name in data})
+    def __init__(self, checkpoint: Checkpoint, layers: Layers, parser: Parser) -> None:
+        stored = checkpoint.layer(training=False)
+        keys = keys_set_by(layers)
+        if not any(is_within(key, "model.network") for key in [*stored, *keys]):
+            raise InputError(
+                f"{checkpoint.path} does not say how to build its network. Name that in model.network, "
+                "or use NodeClassifier.load_from_checkpoint(path, network=...) with a Trainer."
+            )
+        self.checkpoint = replace(checkpoint, weights={})
+        self.settings = resolve(parser, layers, [stored])
+        built = parser.build(parser.parse_settings(self.settings, defaults=False))
+        self.data = DataSettings(**vars(built.data))
+        self.smoothing = _smoothing(self.settings)
+        self._names_a_dataset = "data.dataset" in keys
+
+        self.encoding = _with_overrides(checkpoint.encoding, stored, self.settings)
+        if not self.encoding.task.width:  # an older checkpoint of a network that was not told its number of classes
+            self.encoding = self.open_graph().encoding
+        sizes = checkpoint.sizes if "model.network" in stored else self.open_graph().sizes
+        arguments = arguments_of("model.network", self.settings, built)
+        with torch.random.fork_rng(devices=[]), explaining_refusals():
+            self.network = build_network(self.settings["model.network"], arguments, sizes)
+        load_weights(self.network, checkpoint.weights)
+        self.network.eval()
+        needs_labels = self.smoothing is not None or self.encoding.label_input or not self.encoding.num_features
+        self._graphs = GraphCache(self.data, self.encoding, needs_labels)
 
     @property
     def classes(self) -> list[str | int]:
-        """The name of each column of the probabilities, or of the numeric targets."""
-        return list(self._encoding.task.classes)
+        """The name of each column of the probabilities, or of the numeric labels."""
+        return list(self.encoding.task.classes)
 
     def predict(
         self,
@@ -68,7 +85,7 @@ class Predictor:
         nodes: Iterable[Any] | None = None,
         embeddings: bool = False,
     ) -> Predictions:
-        """Classify nodes, exactly as one pass over the whole graph would.
+        """Predict for nodes, exactly as one pass over the whole graph would.
 
         Args:
             graph: A folder of tables, a dataset's name, or a PyG ``Data`` with raw features in the order of the
@@ -79,55 +96,98 @@ class Predictor:
                 the other types only for ``embeddings``.
             embeddings: Also return the output of MAGNA's last block.
         """
-        if graph is None and self._doubt is not None:
-            raise InputError(f"{self._doubt}. Pass one of them to predict.")
-        opened, device = self._graphs.get(graph), next(self.network.parameters()).device
+        if graph is None:
+            self._check_dataset()
+        opened = self._graphs.get(graph)
         count = opened.graph.store.type_starts[-1 if embeddings else 1]
         numbers = np.arange(count) if nodes is None else opened.ids.numbers(nodes)
         distinct, rows = np.unique(numbers, return_inverse=True)
-        budget = budget_of(self._limits, free_gpu_bytes(device) if device.type == "cuda" else math.inf)
-        request = Request(opened.graph, distinct, self._limits.chunk_size, budget)
-        if self._smoothing is None:  # which takes its scale from all training nodes
-            request = narrowed(request, self.network)
+        request = self.request(opened.graph, distinct)
+        if self.smoothing is None:  # which takes its scale from all training nodes
+            request = within_receptive_field(request, self.network)
+        outputs = self.outputs(request, Ranks(), embeddings)
+        return Predictions.from_outputs([outputs], opened.graph, opened.ids.ids[numbers], numbers, rows)
+
+    def open_graph(self) -> Graph:
+        """The graph that the settings name, read as the training graph was."""
+        self._check_dataset()
+        return open_graph(self.data, self.encoding)
+
+    def request(self, graph: Graph, nodes: np.ndarray) -> Request:
+        """The exact evaluation of sorted ``nodes`` by this process alone, within the settings' budget."""
+        device = next(self.network.parameters()).device
+        budget = budget_of(self.data, free_gpu_bytes(device) if device.type == "cuda" else math.inf)
+        return Request(graph, nodes, self.data.chunk_size, budget)
+
+    def outputs(self, request: Request, ranks: Ranks, embeddings: bool = False) -> Outputs:
+        """This rank's share of the network's outputs, after any Correct & Smooth. All ranks call it together."""
+        width = request.graph.task.width
         with evaluating(self.network):
-            outputs = evaluate(
-                self.network,
-                request,
-                Ranks(),
-                width=opened.graph.task.width,
-                smoothing=self._smoothing,
-                embeddings=embeddings,
-            )
-        return Predictions._of([outputs], opened.graph, opened.ids.ids[numbers], numbers, rows)
+            return evaluate(self.network, request, ranks, width=width, smoothing=self.smoothing, embeddings=embeddings)
+
+    def _check_dataset(self) -> None:
+        if not self._names_a_dataset:
+            if "data.dataset" not in self.checkpoint.settings:
+                raise InputError(
+                    "The checkpoint does not name its training graph; pass a graph to predict, or set data.dataset."
+                )
+            self.checkpoint.check_dataset_is_certain()
+        self.data.check_table_keys(tables_of(self.checkpoint.settings))
 
 
-def load(path: str | os.PathLike, device: str | torch.device = "cpu") -> Predictor:
-    """The predictor of a run directory's best.ckpt, or of a checkpoint file, with its network on ``device``."""
+def load(
+    path: str | os.PathLike, device: str | torch.device = "cpu", overrides: Mapping[str, Any] | None = None
+) -> Predictor:
+    """Load a trained model.
+
+    Args:
+        path: A run directory, which stands for its best.ckpt, or a checkpoint file.
+        device: Where the network runs.
+        overrides: Keys under data, model and correct_and_smooth, such as ``{"data.tables.unknown_nodes": "drop"}``.
+            They win over the checkpoint's settings.
+    """
     if torch.device(device).type == "cuda" and not torch.cuda.is_available():
         raise InputError(f"device is {device!r}, but torch {torch.__version__} finds no GPU. {install_advice()}")
-    file = Path(path).expanduser()
-    if file.is_dir():
-        run = RunDirectory(file)
-        if not (file := run.best).exists():
-            remedy = f"Name {run.last}" if run.last.exists() else "Name a run directory or a checkpoint file"
-            raise InputError(f"There is no {file}. {remedy} instead.")
-        if run.read_status().get("finished") is False:
-            log.warning("Warning: the run in %s has not finished.", run.path)
-    checkpoint = read_checkpoint(file)
-    config = restorable(checkpoint[KEY]["config"])
-    if "model" not in config:
+    layer = overrides_layer(overrides)
+    for key, value in layer.items():
+        if not is_within(key, *SCORING_SECTIONS) or (key, value) == ("data.evaluation", "sampled"):
+            raise InputError(f"{key} has no effect on a predictor, which is exact and has no Trainer; leave it out.")
+    exact = {"data.evaluation": "exact", "data.sampler": NEIGHBOR_SAMPLER}  # a user's own sampler need not be here
+    predictor = Predictor(Checkpoint.read(_checkpoint_file(Path(path).expanduser())), [exact, layer], scoring_parser())
+    predictor.network.to(device)
+    return predictor
+
+
+def _checkpoint_file(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    run = RunDirectory(path)
+    if not run.best.exists():
+        remedy = f"Name {run.last}" if run.last.exists() else "Name a run directory or a checkpoint file"
+        raise InputError(f"There is no {run.best}. {remedy} instead.")
+    if run.read_status().get("finished") is False:
+        log.warning("The run in %s has not finished.", run.path)
+    return run.best
+
+
+def _smoothing(settings: Settings) -> SmoothingSettings | None:
+    smoothing = SmoothingSettings(**section_of(settings, "correct_and_smooth"))
+    if smoothing.enabled and settings["data.evaluation"] == "sampled":
         raise InputError(
-            f"{file} does not say how to build its network. Train with `magna-scale fit`, "
-            "or use NodeClassifier.load_from_checkpoint(path, network=...) with a Trainer."
+            "Correct & Smooth needs exact evaluation; set data.evaluation to exact, "
+            "or correct_and_smooth.enabled to false."
         )
-    with torch.random.fork_rng(devices=[]):
-        network = build_network(config["model"]["network"])
-    load_weights(network, checkpoint)
-    data = config.get("data", {})
-    kept = "dataset", "task", "feature_file", "root", "store_dir", "chunk_size", "feature_dtype", "scratch_dtype"
-    data = {name: data[name] for name in kept if name in data} | {"tables": Tables(**data.get("tables", {}))}
-    smoothing = CorrectAndSmooth.from_settings(config.get("correct_and_smooth", {}))
-    encoding = read_encoding(checkpoint)
-    if not encoding.task.width:  # an older checkpoint of a network that was not told its number of classes
-        encoding = OpenGraphs(data, encoding, labelled=True).get(None).graph.encoding
-    return Predictor(network.to(device).eval(), encoding, data, smoothing, dataset_doubt(checkpoint, file))
+    return smoothing if smoothing.enabled else None
+
+
+def _with_overrides(encoding: Encoding, stored: Settings, settings: Settings) -> Encoding:
+    """The trained encoding, with the choices that the user has changed since."""
+    changes = {}
+    for name, trained in encoding.choices().items():
+        key = f"data.{name}"
+        if settings[key] in (None, trained, stored.get(key, getattr(Encoding, name))):
+            continue
+        if encoding.fitted and name in SHAPING_CHOICES:
+            raise InputError(f"{key} is {settings[key]}, but the checkpoint was trained with {trained}; leave it out.")
+        changes[name] = settings[key]
+    return replace(encoding, **changes)

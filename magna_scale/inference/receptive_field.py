@@ -12,7 +12,7 @@ from magna_scale.sampling.neighbor import NeighborSampler
 EDGE_BYTES = 64  # while it is sampled
 
 
-def narrowed(request: Request, network: nn.Module) -> Request:
+def within_receptive_field(request: Request, network: nn.Module) -> Request:
     """The same request on that part, whose first nodes are the wanted ones in their order.
 
     It stays as it is if the network's reach is unknown, or if the part has over half of all edges and so saves little,

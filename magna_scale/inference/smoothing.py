@@ -1,17 +1,15 @@
 """Label propagation and Correct & Smooth (Huang et al., ICLR 2021), on the diffusion kernels."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from magna_scale.errors import InputError, check_choice, check_count, check_fraction
+from magna_scale.errors import InputError
 from magna_scale.graph.graph import Graph
 from magna_scale.inference.exact.budget import FLOAT, Budget
 from magna_scale.ops.attention import diffuse
+from magna_scale.settings.sections import SmoothingSettings
 from magna_scale.tasks.task import ColumnTask
 
 # The power of the target's degree that divides an edge. The source's degree takes the rest.
@@ -68,52 +66,24 @@ def _clamp(state: Tensor, _: Tensor) -> None:
     state.clamp_(0, 1)
 
 
-@dataclass(frozen=True)
-class CorrectAndSmooth:
-    """The ``correct_and_smooth`` keys, which cli/keys.py explains."""
+def correct_and_smooth(
+    settings: SmoothingSettings, graph: Graph, rows: Tensor, device: torch.device, backend: str = "auto"
+) -> Tensor:
+    """Turn probabilities [N, classes] in the order of ``graph.locality`` into unnormalised scores, in place.
 
-    num_correction_layers: int
-    correction_alpha: float
-    correction_norm: str
-    scale: float | None
-    num_smoothing_layers: int
-    smoothing_alpha: float
-    smoothing_norm: str
-
-    def __post_init__(self) -> None:
-        for step in ("correction", "smoothing"):
-            check_count(f"correct_and_smooth.num_{step}_layers", getattr(self, f"num_{step}_layers"), minimum=0)
-            check_fraction(f"correct_and_smooth.{step}_alpha", getattr(self, f"{step}_alpha"))
-            check_choice(f"correct_and_smooth.{step}_norm", getattr(self, f"{step}_norm"), NORMS)
-        if self.scale is not None and not 0 <= self.scale < np.inf:
-            raise InputError(f"correct_and_smooth.scale is {self.scale}; set it to 0 or more, or to null.")
-
-    @classmethod
-    def from_settings(cls, settings: dict[str, Any]) -> Self | None:
-        """None unless they say ``enabled``."""
-        method = cls(**{name: value for name, value in settings.items() if name != "enabled"}) if settings else None
-        return method if settings.get("enabled") else None
-
-    def __call__(self, graph: Graph, rows: Tensor, device: torch.device, backend: str = "auto") -> Tensor:
-        """From probabilities [N, classes] in the order of ``graph.locality``, in place, to unnormalised scores.
-
-        Numbers are only corrected, since smoothing would draw them towards their mean.
-        """
-        propagation = Propagation(graph, device, backend)
-        if not graph.task.has_probabilities:
-            scale = 1 if self.scale is None else self.scale
-            return propagation.correct(
-                rows, self.num_correction_layers, self.correction_alpha, self.correction_norm, scale
-            )
-        if self.num_correction_layers:
-            propagation.correct(
-                rows, self.num_correction_layers, self.correction_alpha, self.correction_norm, self.scale
-            )
-        smoothing = self.num_smoothing_layers, self.smoothing_alpha, self.smoothing_norm
-        propagation.smooth(rows, *smoothing)
-        if isinstance(graph.task, ColumnTask):  # its rows have no sum to undo what the degrees did to them
-            rows /= propagation.spread(torch.ones(len(rows), 1), *smoothing, _clamp)
-        return rows
+    Numbers are only corrected, since smoothing would draw them towards their mean.
+    """
+    propagation = Propagation(graph, device, backend)
+    correction = settings.num_correction_layers, settings.correction_alpha, settings.correction_norm
+    smoothing = settings.num_smoothing_layers, settings.smoothing_alpha, settings.smoothing_norm
+    if not graph.task.has_probabilities:
+        return propagation.correct(rows, *correction, 1 if settings.scale is None else settings.scale)
+    if settings.num_correction_layers:
+        propagation.correct(rows, *correction, settings.scale)
+    propagation.smooth(rows, *smoothing)
+    if isinstance(graph.task, ColumnTask):  # its rows have no sum to undo what the degrees did to them
+        rows /= propagation.spread(torch.ones(len(rows), 1), *smoothing, _clamp)
+    return rows
 
 
 def check_budget(graph: Graph, budget: Budget, device: torch.device) -> None:

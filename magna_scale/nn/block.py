@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from magna_scale.nn.conv import MAGNAConv
 from magna_scale.nn.dense import Linear
+from magna_scale.nn.edges import Edges
 from magna_scale.nn.schedule import AllAtOnce, Rows, Schedule
-from magna_scale.ops.adjacency import Adjacency
 from magna_scale.ops.dropout import Dropout
 
 
@@ -18,16 +18,9 @@ class Block(nn.Module, ABC):
     norm: nn.Module
     conv: MAGNAConv
 
-    def forward(
-        self,
-        x: Tensor,
-        adjacency: Adjacency,
-        edge_type: Tensor | None,
-        rows: int | None = None,
-        edge_attr: Tensor | None = None,
-    ) -> Tensor:
+    def forward(self, x: Tensor, edges: Edges, rows: int | None = None) -> Tensor:
         """All rows of the output, or the first ``rows``."""
-        return self.run(x, AllAtOnce(adjacency, edge_type, rows, edge_attr))
+        return self.run(x, AllAtOnce(edges, rows))
 
     def run(self, x: Rows, schedule: Schedule[Rows]) -> Rows:
         x, diffused = schedule.convolve(self.conv, self.norm, x)

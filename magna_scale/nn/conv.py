@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from magna_scale.errors import InputError, check_count
 from magna_scale.nn.dense import Linear, in_chunks, tanh_times
 from magna_scale.nn.edge_scores import EdgeScores, check_edge_attr
+from magna_scale.nn.edges import AttendedEdges, Edges
 from magna_scale.ops.adjacency import Adjacency, as_adjacency, check_indices
 from magna_scale.ops.attention import check_options, diffuse, edge_softmax
 from magna_scale.ops.native.jit import opaque
@@ -118,12 +119,13 @@ class MAGNAConv(nn.Module):
         """
         check_features(x, self.in_channels)
         graph = as_adjacency(edge_index, x)
-        adjacency, relation = self.attended_edges(graph, edge_type)
-        value, src_score, dst_score = in_chunks(self.project, x)
+        attended = self.attend(Edges(graph, edge_type, edge_attr))
+        adjacency = attended.adjacency
         hop: Any = self._modules.get("hop_0")
-        mask = None if hop is None else hop.mask(graph, adjacency)
-        extras = self.edge_terms(edge_attr, graph) | given(mask=mask)
-        out, weight = self.propagate(value, src_score, dst_score, adjacency, relation, **extras)
+        if hop is not None:
+            attended = attended._replace(mask=hop.mask(graph, adjacency))
+        value, src_score, dst_score = in_chunks(self.project, x)
+        out, weight = self.propagate(value, src_score, dst_score, attended)
         out = out.flatten(1)
         if hop is not None:
             hop.show_attention(weight, graph, adjacency)
@@ -147,9 +149,15 @@ class MAGNAConv(nn.Module):
         children = {name: child for name, child in self._modules.items() if not name.startswith("hop_")}
         return {**super().__getstate__(), "_modules": children}
 
+    def attend(self, edges: Edges) -> AttendedEdges:
+        """The edges to attend to, with their relations and the scores of their features."""
+        adjacency, relation = self.with_relations(edges.adjacency, edges.edge_type)
+        features = check_edge_attr(edges.edge_attr, self.edge_dim, edges.adjacency.col)
+        return AttendedEdges(adjacency, relation, None if features is None else self.edge_scores(features))
+
     @opaque
-    def attended_edges(self, graph: Adjacency, edge_type: Tensor | None) -> tuple[Adjacency, Tensor | None]:
-        """The edges to attend to, and the relation of each in their sorted order."""
+    def with_relations(self, graph: Adjacency, edge_type: Tensor | None) -> tuple[Adjacency, Tensor | None]:
+        """The edges with any added self-loops, and the relation of each in their sorted order."""
         adjacency = graph.with_self_loops() if self.add_self_loops else graph
         if self.num_relations is None:
             if edge_type is not None:
@@ -168,11 +176,6 @@ class MAGNAConv(nn.Module):
         loops = edge_type.new_full((graph.num_nodes,), self.num_relations, dtype=torch.long)
         return adjacency, torch.cat([edge_type.long(), loops])[adjacency.edge_id]
 
-    def edge_terms(self, edge_attr: Tensor | None, graph: Adjacency) -> dict[str, Any]:
-        """What ``propagate`` takes of the features of ``graph``'s edges, if they have any."""
-        rows = check_edge_attr(edge_attr, self.edge_dim, graph.col)
-        return {} if rows is None else {"edge_score": self.edge_scores(rows)}
-
     def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The part that treats each row alone: values [N, H, C], source and target scores [N, H]."""
         value = self.lin_value(x)
@@ -185,20 +188,13 @@ class MAGNAConv(nn.Module):
         return value.unflatten(1, (self.heads, -1)), src_score, dst_score
 
     def propagate(
-        self,
-        value: Tensor,
-        src_score: Tensor,
-        dst_score: Tensor,
-        adjacency: Adjacency,
-        relation: Tensor | None,
-        heads: slice = slice(None),
-        mask: Tensor | None = None,
-        edge_score: Tensor | None = None,
+        self, value: Tensor, src_score: Tensor, dst_score: Tensor, edges: AttendedEdges, heads: slice = slice(None)
     ) -> tuple[Tensor, Tensor]:
         """The part that treats each head alone, for ``heads``: diffused values, and weights [H, E]."""
-        weight = self.edge_weights(src_score, dst_score, adjacency, relation, heads, edge_score)
-        if mask is not None:
-            weight = _masked(weight, mask.to(weight.dtype), adjacency, self.add_self_loops)
+        adjacency = edges.adjacency
+        weight = self.edge_weights(src_score, dst_score, edges, heads)
+        if edges.mask is not None:
+            weight = _masked(weight, edges.mask.to(weight.dtype), adjacency, self.add_self_loops)
         hops = partial(
             diffuse, weight=weight, adjacency=adjacency, hops=self.hops, alpha=self.alpha, backend=self.backend
         )
@@ -207,16 +203,9 @@ class MAGNAConv(nn.Module):
         root = adjacency.degrees().to(weight.dtype).sqrt().to(value.dtype)[:, None, None]
         return hops(value / root) * root, weight
 
-    def edge_weights(
-        self,
-        src_score: Tensor,
-        dst_score: Tensor,
-        adjacency: Adjacency,
-        relation: Tensor | None,
-        heads: slice,
-        edge_score: Tensor | None = None,
-    ) -> Tensor:
-        """The one-hop attention [H, E] of ``heads``. ``edge_score`` has those heads, in ``edge_id``'s order."""
+    def edge_weights(self, src_score: Tensor, dst_score: Tensor, edges: AttendedEdges, heads: slice) -> Tensor:
+        """The one-hop attention [H, E] of ``heads``, which are the ones that ``edges.score`` has."""
+        adjacency, relation, edge_score, _ = edges
         table, table_row = None, relation
         if self.relation is not None and self.att_relation is not None:
             table = (self.relation.tanh() * self.att_relation).sum(-1)[:, heads] * self.attention_scale
@@ -250,11 +239,6 @@ class MAGNAConv(nn.Module):
             f"MAGNAConv({self.in_channels}, {self.out_channels}, "
             f"heads={self.heads}, hops={self.hops}, alpha={self.alpha})"
         )
-
-
-def given(**arguments: Any) -> dict[str, Any]:
-    """Those that are not None. A subclass's method may not take the others."""
-    return {name: value for name, value in arguments.items() if value is not None}
 
 
 def _masked(weight: Tensor, mask: Tensor, adjacency: Adjacency, looped: bool) -> Tensor:

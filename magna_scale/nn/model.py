@@ -8,6 +8,7 @@ from magna_scale.errors import check_count, check_fraction
 from magna_scale.nn.block import MAGNABlock, ShallowBlock
 from magna_scale.nn.conv import MAGNAConv, check_features, check_width
 from magna_scale.nn.dense import Linear
+from magna_scale.nn.edges import Edges
 from magna_scale.nn.schedule import AllAtOnce, Rows, Schedule
 from magna_scale.ops.adjacency import Adjacency, as_adjacency
 from magna_scale.ops.dropout import Dropout, NodeDropout
@@ -141,7 +142,7 @@ class MAGNA(nn.Module):
         check_features(x, self.in_channels)
         if num_targets is not None:
             check_count("num_targets", num_targets, minimum=0)
-        return self.run(x, AllAtOnce(as_adjacency(edge_index, x), edge_type, num_targets, edge_attr))
+        return self.run(x, AllAtOnce(Edges(as_adjacency(edge_index, x), edge_type, edge_attr), num_targets))
 
     def run(self, x: Rows, schedule: Schedule[Rows]) -> Tensor:
         """The forward pass, for training, exact inference and analysis alike."""

@@ -9,9 +9,9 @@ from typing import Protocol, TypeVar
 
 from torch import Tensor, nn
 
-from magna_scale.nn.conv import MAGNAConv, given
+from magna_scale.nn.conv import MAGNAConv
 from magna_scale.nn.dense import in_chunks
-from magna_scale.ops.adjacency import Adjacency
+from magna_scale.nn.edges import Edges
 
 Rows = TypeVar("Rows")  # a row for each node, however the schedule holds them
 
@@ -33,25 +33,20 @@ class Schedule(Protocol[Rows]):
 class AllAtOnce:
     """Holds every row in one tensor, and calls the modules themselves, so that their hooks fire."""
 
-    def __init__(
-        self,
-        adjacency: Adjacency,
-        edge_type: Tensor | None,
-        num_targets: int | None = None,
-        edge_attr: Tensor | None = None,
-    ) -> None:
-        self.extras = given(edge_attr=edge_attr)
-        self.adjacency, self.edge_type, self.num_targets = adjacency, edge_type, num_targets
+    def __init__(self, edges: Edges, rows: int | None = None) -> None:
+        """Only the first ``rows`` of the output are wanted, or all."""
+        self.edges = edges
+        self.rows = rows
 
     def map_rows(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         return in_chunks(lambda *parts: (function(*parts),), *inputs)[0]
 
     def convolve(self, conv: MAGNAConv, norm: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
-        diffused = conv(norm(x), self.adjacency, self.edge_type, **self.extras)
-        return (x, diffused) if self.num_targets is None else (x[: self.num_targets], diffused[: self.num_targets])
+        diffused = conv(norm(x), self.edges.adjacency, self.edges.edge_type, edge_attr=self.edges.edge_attr)
+        return (x, diffused) if self.rows is None else (x[: self.rows], diffused[: self.rows])
 
     def block(self, block: nn.Module, x: Tensor, last: bool) -> Tensor:
-        return block(x, self.adjacency, self.edge_type, self.num_targets if last else None, **self.extras)
+        return block(x, self.edges, self.rows if last else None)
 
     def classify(self, classifier: nn.Module, x: Tensor) -> Tensor:
         return classifier(x)

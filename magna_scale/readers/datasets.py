@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import math
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -30,6 +31,15 @@ DATASETS = ("demo", *ogb.DATASETS, *FOLDERS)
 LEAST_MEMORY = 2**26  # a lower budget would only make a conversion slow
 
 
+def canonical_name(dataset: str) -> str:
+    """A named dataset's own spelling, or a folder's absolute path."""
+    for name in DATASETS:
+        if name.lower() == dataset.lower():
+            return name
+    folder = Path(dataset).expanduser()
+    return str(folder.resolve()) if dataset and os.path.isdir(folder) else dataset  # noqa: PTH112
+
+
 def find_source(
     dataset: str,
     root: Path,
@@ -39,9 +49,9 @@ def find_source(
     feature_file: str | None = None,
 ) -> Source | Path:
     """A source, or the path of a finished store."""
-    name = next((known for known in DATASETS if known.lower() == dataset.lower()), None)
+    name = canonical_name(dataset)
     folder = Path(dataset).expanduser().resolve()
-    if name is not None:
+    if name in DATASETS:
         replaced = features and feature_file is not None
         source = _named_source(name, root, features and not replaced)
         return WithFeatureFile(source, Path(str(feature_file))) if replaced else source
@@ -135,5 +145,5 @@ def stores_with(store_dir: Path, fingerprint: str) -> Iterator[Store]:
                 yield Store(manifest.parent)
 
 
-def find_store(store_dir: Path, fingerprint: str, schema: Schema | None) -> Path | None:
-    return next((store.path for store in stores_with(store_dir, fingerprint) if store.schema == schema), None)
+def find_store(store_dir: Path, fingerprint: str, schema: Schema | None) -> Store | None:
+    return next((store for store in stores_with(store_dir, fingerprint) if store.schema == schema), None)

@@ -11,7 +11,7 @@ from magna_scale.errors import InputError, listing
 from magna_scale.graph.encoding import Encoding
 from magna_scale.graph.scratch import Scratch
 from magna_scale.graph.source import RawGraph
-from magna_scale.readers.pyg_fields import convert, edge_fields, unused_fields
+from magna_scale.readers.pyg_fields import convert, unused_fields
 from magna_scale.readers.pyg_hetero import convert_typed, convert_typed_like
 from magna_scale.readers.pyg_splits import split_fields
 from magna_scale.readers.tables.options import DEFAULT_TABLES, HASH_KEYS, Tables
@@ -41,10 +41,9 @@ class DataSource:
         else:
             self.graph = convert(data, task or "multiclass", edge_features, None if sparse else (), tables)
         self.graph.table_keys = tables.changes()
-        if unused := sorted({name for store in data.stores for name in unused_fields(store, edge_features)}):
-            usable = any({*edge_fields(store)} & {*unused} for store in data.stores)
-            hint = " Pass edge_features=True to use those of the edges." * usable
-            log.warning("Warning: fields of the Data that are not used: %s.%s", listing(unused), hint)
+        unused = sorted({name for store in data.stores for name in unused_fields(store, edge_features)})
+        if unused:
+            log.warning("Fields of the Data that are not used: %s.", listing(unused))
             self.graph.notes.append(f"Fields not used: {listing(unused)}")
 
     def download(self) -> None:
@@ -102,6 +101,18 @@ def encoded_like(data: "Data", encoding: Encoding, tables: Tables, labelled: boo
         graph.drop_features()
     graph.directed |= encoding.direction_as_relation  # even if every edge happens to be listed both ways
     return graph
+
+
+def is_scaled(data: "Data") -> bool:
+    """Whether ``GraphDataModule.to_data`` has marked its features as no longer raw."""
+    return getattr(data, "scaled", False) is True
+
+
+def check_not_scaled_twice(scaled: bool, trained: Encoding) -> None:
+    if scaled and trained.scales:
+        raise InputError(
+            "This Data comes from to_data, which scaled it, and would be scaled again; pass the raw features."
+        )
 
 
 def _check_keys(data: "Data", tables: Tables) -> None:

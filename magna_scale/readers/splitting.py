@@ -7,7 +7,7 @@ import numpy as np
 
 
 def hashed_split(ids: Iterable[object], seed: int, valid_share: float, test_share: float) -> np.ndarray:
-    """Each id's place in ``SPLITS``. See docs/formats.md."""
+    """Each id's place in ``SPLITS``. See docs/reference/formats.md."""
     digests = b"".join(hashlib.sha256(f"{seed}:{name}".encode()).digest()[:4] for name in ids)
     draws = np.frombuffer(digests, ">u4") / 2**32
     return np.select([draws < test_share, draws < test_share + valid_share], [2, 1], 0)

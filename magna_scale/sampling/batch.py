@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from magna_scale.graph.graph import Graph
-from magna_scale.nn.conv import given
+from magna_scale.nn.edges import edge_keywords
 from magna_scale.ops.adjacency import Adjacency
 from magna_scale.ops.sparse import moved
 from magna_scale.sampling.subgraph import Subgraph
@@ -49,7 +49,7 @@ class BatchBuilder:
         resident = None if self.gpu is None else self.graph.resident
         if resident is None:
             fields["x"] = self.graph.features(n_id)
-        fields |= given(edge_type=self.graph.edge_type(edges), edge_attr=self.graph.edge_attr(edges))
+        fields |= edge_keywords(self.graph.edge_type(edges), self.graph.edge_attr(edges))
         if self.stream is None:
             adjacency = Adjacency._from_csr(rowptr, col, np.arange(len(col)) if self.numbers_edges else None)
             adjacency.whole_degrees = partial(self.graph.degrees, fields["n_id"])

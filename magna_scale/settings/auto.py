@@ -1,140 +1,176 @@
-"""The settings that follow from a graph, for a command that names neither its network nor its sampler.
+"""The rules by which ``auto`` chooses settings from a graph.
 
-The rules depend on nothing but the graph and the user's keys, so every machine chooses alike. See docs/training.md.
+They read only the graph and the values of other keys, so every machine chooses alike. The user's keys win over them.
 """
 
+import json
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import textwrap
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from magna_scale.graph.graph import Graph
-from magna_scale.sampling.neighbor import NeighborSampler
-from magna_scale.settings.data import DataSettings
-
-Keys = dict[str, Any]  # as in flags
+from magna_scale.migrate import class_defaults
+from magna_scale.settings.keys import DEFAULTS, MAGNA, NEIGHBOR_SAMPLER, Settings, prefixed, section_of
+from magna_scale.settings.layers import merged
 
 HEADS = 4
-STEPS, VALIDATIONS, LEAST_EPOCHS = 200, 40, 10
+STEPS = 200
+VALIDATIONS = 40
+LEAST_EPOCHS = 10
 WHOLE_GRAPH_WORK = 1_500_000  # a step on the whole of such a graph takes about half a second on two cores
-FEW_LABELS, MANY_LABELS = 1000, 30_000
+FEW_LABELS = 1000
+MANY_LABELS = 30_000
 LABELS_A_FEATURE = 2  # with fewer, a network can learn the training nodes by heart
 WIDE = 256  # features
 SAMPLE_ROWS = 4096
-
-# Setting any of these keeps the rule from acting, since it would change what they mean.
-LENGTH_KEYS = "trainer.max_epochs", "trainer.max_steps"
-VALIDATION_KEYS = "trainer.val_check_interval", "trainer.limit_val_batches", "trainer.callbacks", "lr_scheduler"
-STEP_KEYS = "trainer.val_check_interval", "trainer.limit_train_batches", "trainer.accumulate_grad_batches"
-BATCH_KEYS = "data.sampler", "data.hidden_share", "data.evaluation", "data.sampled_validation", *STEP_KEYS
-BLOCK_KEYS = [f"model.network.{name}" for name in ("shallow", "layer_norm", "feed_forward", "expansion")]
+FULL_GRAPH_SAMPLER = "magna_scale.FullGraphSampler"
+DEEP_BLOCK_ARGUMENTS = ("layer_norm", "feed_forward", "expansion")  # a shallow block would ignore them
 
 
 class Choice(NamedTuple):
     reason: str
-    keys: Keys
+    settings: Settings
 
 
-def choose(data: DataSettings, epochs: int | None, is_set: Callable[[str], bool]) -> list[Choice]:
-    """``is_set`` tells whether the user has set a key, or one beneath it. ``epochs`` is their limit, if any."""
-    rules = _Rules(data, epochs, lambda *keys: any(map(is_set, keys)))
-    choices = [*rules.scaling(), *rules.network(), *rules.batches_and_length(), *rules.monitor()]
-    left = [Choice(reason, {key: x for key, x in keys.items() if not is_set(key)}) for reason, keys in choices]
-    return [choice for choice in left if choice.keys]
+def choose(graph: Graph, settings: Settings, layers: Sequence[Settings]) -> list[Choice]:
+    """The choices for a graph. ``settings`` are what the user's ``layers`` resolve to without any."""
+    train = graph.split("train")
+    visible = graph.visible_to("train")
+    filled = _filled_features(visible)
+    whole = _fits_in_one_batch(visible, filled) and _allows_whole_graph(layers)
+    batch_size = len(train) if whole else _batch_size(len(train))
+    size = f"{visible.store.num_nodes:,} nodes and {len(visible.store.col):,} edges"
+    choices = [_scaling(visible)]
+    if settings["model.network"] == MAGNA:
+        choices.append(_network(visible, filled, settings))
+    if whole:
+        choices.append(Choice(size, {"data.sampler": FULL_GRAPH_SAMPLER}))
+    elif settings["data.sampler"] == NEIGHBOR_SAMPLER:
+        choices.append(Choice(size, _neighbor_batches(visible, batch_size, layers)))
+    steps_an_epoch = 1 if settings["data.sampler"] == FULL_GRAPH_SAMPLER else math.ceil(len(train) / batch_size)
+    return [*choices, _length(steps_an_epoch, settings), _monitor(graph)]
 
 
-class _Rules:
-    def __init__(self, data: DataSettings, epochs: int | None, sets: Callable[..., bool]) -> None:
-        self.data, self.epochs, self.sets = data, epochs, sets
-        self.train = data.split("train")
-        self.graph = data.training_graph
-        self.store = self.graph.store
-        visible = self.store.visible_nodes().nonzero()[0]
-        sample = visible[:: math.ceil(len(visible) / SAMPLE_ROWS)]
-        entries = np.count_nonzero(self.store.features[sample])
-        if self.store.sparse is not None:
-            entries += self.store.sparse.rows(sample).nnz
-        self.filled = entries / len(sample)  # features a node that are not 0
-        self.wide = self.graph.num_features >= WIDE
-
-    def scaling(self) -> Iterator[Choice]:
-        scalable = self.store.num_features or self.graph.edge_dim
-        if scalable and not self.sets("data.standardize", "data.normalize_rows", "data.feature_power"):
-            yield Choice("each kind of column", {"data.standardize": True, "data.keep_zeros": True})
-
-    def network(self) -> Iterator[Choice]:
-        labels, features = len(self.train), self.graph.num_features
-        scarce = labels < min(max(FEW_LABELS, LABELS_A_FEATURE * features), MANY_LABELS)
-        words = self.wide and 2 * self.filled < features and not self.graph.label_input
-        free = not self.sets(*BLOCK_KEYS, "optimizer.class_path")
-        if scarce and words and free and _neighbors_agree(self.graph, self.train):
-            # Beside rows that sum to 1, the 1 that marks a node's type would drown all else.
-            keys: Keys = {"data.normalize_rows": True} if labels < FEW_LABELS and not self.store.node_types else {}
-            yield Choice(f"{labels:,} training labels on sparse features", keys | _one_block(labels < FEW_LABELS))
-            return
-        strength = 0.1 if labels > MANY_LABELS else 0.5 if self.wide or labels < FEW_LABELS else 0.2
-        keys = _network(heads=HEADS, hops=3, alpha=0.15, dropout=strength)
-        if self.wide:
-            keys |= _network(input_dropout=strength if scarce else min(strength, 0.2), edge_dropout=0.3)
-        yield Choice(f"{labels:,} training labels", keys)
-
-    def batches_and_length(self) -> Iterator[Choice]:
-        store, sampler = self.store, self.data.sampler
-        assert isinstance(sampler, NeighborSampler)
-        size = f"{store.num_nodes:,} nodes and {len(store.col):,} edges"
-        work = len(store.col) + store.num_nodes * (10 + self.filled / 20)
-        long_enough = not self.sets("trainer.max_epochs") or (self.epochs or 0) >= STEPS / 2
-        if work <= WHOLE_GRAPH_WORK and long_enough and not self.sets(*BATCH_KEYS) and not self.graph.label_input:
-            batch_size = len(self.train)
-            yield Choice(size, {"data.sampler.class_path": "magna_scale.FullGraphSampler"})
-        else:
-            batch_size, label_input = sampler.batch_size, self.graph.label_input
-            keys: Keys = {}
-            if not self.sets("data.sampler.batch_size", *STEP_KEYS) and (label_input or not self.sets(*LENGTH_KEYS)):
-                batch_size = min(2 ** max(round(math.log2(len(self.train) / 20)), 4), 4096)
-                keys["data.sampler.batch_size"] = batch_size
-            if label_input and 4 * batch_size <= len(self.train):  # or too few labels would be left to learn from
-                keys["data.hidden_share"] = 1.0
-            yield Choice(size, keys)
-        if not self.sets(*LENGTH_KEYS):
-            steps = math.ceil(len(self.train) / batch_size)
-            epochs = max(math.ceil(STEPS / steps), LEAST_EPOCHS)
-            keys = {"trainer.max_epochs": epochs}
-            if not self.sets(*VALIDATION_KEYS, "trainer.check_val_every_n_epoch", "early_stopping"):
-                interval = math.ceil(epochs / VALIDATIONS)
-                keys |= {"trainer.check_val_every_n_epoch": interval}
-                keys |= {"early_stopping.patience": math.ceil(epochs / interval / 2)}
-            yield Choice(f"{epochs * steps:,} steps", keys)
-
-    def monitor(self) -> Iterator[Choice]:
-        whole, task = self.data.graph.store, self.graph.task
-        monitor = task.suited_monitor(self.data.training_labels(), whole.labels[whole.splits["valid"]])
-        if monitor != next(iter(task.metrics)) and not self.sets("trainer.limit_val_batches"):
-            yield Choice("the balance of the labels", {"model.monitor": monitor})
+def describe(title: str, settings: Settings) -> str:
+    """A line that lists settings, with each section's name once."""
+    words = []
+    previous = None
+    for key, value in settings.items():
+        section, _, name = key.rpartition(".")
+        text = value.removeprefix("magna_scale.") if isinstance(value, str) else json.dumps(value)
+        words.append(f"{name if section == previous else key}={text}")
+        previous = section
+    return textwrap.fill(f"{title}: {', '.join(words)}", 120, subsequent_indent="    ")
 
 
-def _network(**arguments: Any) -> Keys:
-    return {f"model.network.{name}": value for name, value in arguments.items()}
+def _scaling(graph: Graph) -> Choice:
+    scalable = graph.store.num_features or graph.edge_dim
+    return Choice("each kind of column", {"data.standardize": True, "data.keep_zeros": True} if scalable else {})
 
 
-def _one_block(shallow: bool) -> Keys:
+def _network(graph: Graph, filled: float, settings: Settings) -> Choice:
+    labels = len(graph.store.splits["train"])
+    wide = graph.num_features >= WIDE
+    scarce = labels < min(max(FEW_LABELS, LABELS_A_FEATURE * graph.num_features), MANY_LABELS)
+    words = wide and 2 * filled < graph.num_features and not graph.label_input
+    defaults = class_defaults(MAGNA)
+    plain_blocks = all(settings[f"model.network.{name}"] == defaults[name] for name in DEEP_BLOCK_ARGUMENTS)
+    if scarce and words and plain_blocks and _neighbors_agree(graph):
+        return Choice(f"{labels:,} training labels on sparse features", _one_block(graph, labels < FEW_LABELS))
+    dropout = _dropout(labels, wide)
+    network = {"heads": HEADS, "hops": 3, "alpha": 0.15, "dropout": dropout}
+    if wide:
+        network |= {"input_dropout": dropout if scarce else min(dropout, 0.2), "edge_dropout": 0.3}
+    return Choice(f"{labels:,} training labels", prefixed("model.network", network))
+
+
+def _dropout(labels: int, wide: bool) -> float:
+    if labels > MANY_LABELS:
+        return 0.1
+    return 0.5 if wide or labels < FEW_LABELS else 0.2
+
+
+def _one_block(graph: Graph, shallow: bool) -> Settings:
     """For words that could tell every training node apart: a small network, with much dropout and weight decay."""
-    keys = _network(num_layers=1, heads=HEADS, dropout=0.5, edge_dropout=0.3)
+    settings: Settings = {}
+    network = {"num_layers": 1, "heads": HEADS, "dropout": 0.5, "edge_dropout": 0.3}
     if shallow:
-        keys |= _network(shallow=True, hops=10, alpha=0.1, share_weights=True, degree_normalization=True)
-        keys |= _network(attention_scale=0.2, input_dropout=0.5, node_dropout=0.5)
+        network |= {"shallow": True, "hops": 10, "alpha": 0.1, "share_weights": True, "degree_normalization": True}
+        network |= {"attention_scale": 0.2, "input_dropout": 0.5, "node_dropout": 0.5}
     else:
-        keys |= _network(hops=4, alpha=0.15, attention_scale=0.3, input_dropout=0.7, node_dropout=0.3)
-    return keys | {"optimizer.class_path": "torch.optim.Adam", "optimizer.weight_decay": 0.0005 if shallow else 0.005}
+        network |= {"hops": 4, "alpha": 0.15, "attention_scale": 0.3, "input_dropout": 0.7, "node_dropout": 0.3}
+    if shallow and not graph.store.node_types:  # beside rows that sum to 1, the 1 that marks a type would drown all
+        settings["data.normalize_rows"] = True
+    settings |= prefixed("model.network", network)
+    return settings | {"optimizer": "torch.optim.Adam", "optimizer.weight_decay": 0.0005 if shallow else 0.005}
 
 
-def _neighbors_agree(graph: Graph, train: np.ndarray) -> bool:
-    """Whether at least half of the edges between training nodes join like targets. Under ten edges tell nothing."""
-    store, as_rows = graph.store, graph.task.as_inputs
+def _fits_in_one_batch(graph: Graph, filled: float) -> bool:
+    work = len(graph.store.col) + graph.store.num_nodes * (10 + filled / 20)
+    return work <= WHOLE_GRAPH_WORK and not graph.label_input
+
+
+def _allows_whole_graph(layers: Sequence[Settings]) -> bool:
+    """Whether that sampler would be the one in effect, and be left with no argument that it cannot take."""
+    outcome = merged([DEFAULTS, {"data.sampler": FULL_GRAPH_SAMPLER}, *layers])
+    return outcome["data.sampler"].endswith("FullGraphSampler") and not section_of(outcome, "data.sampler")
+
+
+def _batch_size(labels: int) -> int:
+    """The power of two that makes about 20 batches."""
+    return min(2 ** max(round(math.log2(labels / 20)), 4), 4096)
+
+
+def _neighbor_batches(graph: Graph, batch_size: int, layers: Sequence[Settings]) -> Settings:
+    settings: Settings = {"data.sampler.batch_size": batch_size}
+    in_effect = int(merged([DEFAULTS, settings, *layers]).get("data.sampler.batch_size", batch_size))
+    if graph.label_input and 4 * in_effect <= len(graph.store.splits["train"]):  # or too few labels would be left
+        settings["data.hidden_share"] = 1.0
+    return settings
+
+
+def _length(steps_an_epoch: int, settings: Settings) -> Choice:
+    epochs = max(math.ceil(STEPS / steps_an_epoch), LEAST_EPOCHS)
+    interval = math.ceil(epochs / VALIDATIONS)
+    length = {
+        "trainer.max_epochs": epochs,
+        "trainer.check_val_every_n_epoch": interval,
+        "early_stopping.patience": math.ceil(epochs / interval / 2),
+    }
+    if settings["trainer.max_steps"] != -1:  # the epochs must not end the run sooner
+        del length["trainer.max_epochs"]
+    return Choice(f"about {epochs * steps_an_epoch:,} steps", length)
+
+
+def _monitor(graph: Graph) -> Choice:
+    monitor = graph.task.suited_monitor(graph.training_labels(), graph.store.labels[graph.store.splits["valid"]])
+    is_usual = monitor == next(iter(graph.task.metrics))
+    return Choice("the balance of the labels", {} if is_usual else {"model.monitor": monitor})
+
+
+def _filled_features(graph: Graph) -> float:
+    """How many of a node's features are not 0, on average."""
+    store = graph.store
+    nodes = store.visible_nodes().nonzero()[0]
+    sample = nodes[:: math.ceil(len(nodes) / SAMPLE_ROWS)]
+    entries = np.count_nonzero(store.features[sample])
+    if store.sparse is not None:
+        entries += store.sparse.rows(sample).nnz
+    return entries / len(sample)
+
+
+def _neighbors_agree(graph: Graph) -> bool:
+    """Whether at least half of the edges between training nodes join like labels. Under ten edges tell nothing."""
+    store = graph.store
+    train = store.splits["train"]
     neighbors = [store.col[store.rowptr[node] : store.rowptr[node + 1]] for node in train]
-    sources, targets = np.concatenate(neighbors), train.repeat(list(map(len, neighbors)))
-    between = np.flatnonzero(store.in_split("train", sources) & (sources != targets))
+    src = np.concatenate(neighbors)
+    dst = train.repeat(list(map(len, neighbors)))
+    between = np.flatnonzero(store.in_split("train", src) & (src != dst))
     between = between[:: len(between) // SAMPLE_ROWS + 1]
-    ours, theirs = (as_rows(store.labels[ends[between]]) for ends in (targets, sources))
-    return len(between) < 20 or 2 * (ours * theirs).sum() >= (ours * ours).sum()
+    dst_labels = graph.task.as_inputs(store.labels[dst[between]])
+    src_labels = graph.task.as_inputs(store.labels[src[between]])
+    return len(between) < 20 or 2 * (dst_labels * src_labels).sum() >= (dst_labels * dst_labels).sum()

@@ -73,6 +73,11 @@ def launched_ranks() -> int:
     return max(int(os.environ.get(name, 1)) for name in ("SLURM_STEP_NUM_TASKS", "WORLD_SIZE"))
 
 
+def names_one_device(devices: Any) -> bool:
+    """Whether ``trainer.devices`` says so. auto does not."""
+    return len(devices) == 1 if isinstance(devices, list) else str(devices) == "1"
+
+
 def _gpus_are_usable(trainer: dict[str, Any]) -> bool:
     """GPUs that torch cannot use are refused if they were asked for. Otherwise the CPU runs, after a warning."""
     given = cuda.slurm_gave_gpus()
@@ -88,7 +93,7 @@ def _gpus_are_usable(trainer: dict[str, Any]) -> bool:
     problem = f"{owner}, but torch {torch.__version__} cannot use them: {reason}. {cuda.install_advice()}"
     if given or trainer["accelerator"] != "auto":
         raise InputError(f"{problem} Or pass --trainer.accelerator cpu to run without them.")
-    log.warning("Warning: running on the CPU. %s --trainer.accelerator cpu silences this.", problem)
+    log.warning("running on the CPU. %s --trainer.accelerator cpu silences this.", problem)
     trainer["accelerator"] = "cpu"  # Lightning counts GPUs without asking whether they work
     return False
 

@@ -15,7 +15,8 @@ from magna_scale.training.datamodule import GraphDataModule
 
 def check_validation(network: nn.Module, data: GraphDataModule, monitor: str, world_size: int) -> None:
     """Refuse a score or a memory budget that validation cannot meet now, and not after hours of training."""
-    nodes, graph = data.split("valid"), data.graph_for("valid")
+    nodes = data.graph.split("valid")
+    graph = data.graph.visible_to("valid")
     graph.task.check_monitor(monitor, graph.store.labels[nodes], graph.store.title)
     if is_plain_magna(network) and data.evaluates_exactly():
         choose_route(network, graph, len(nodes), data.chunk_size, data.budget(), world_size)
@@ -25,7 +26,7 @@ def check_loaders(loaders: Any, trained: Encoding | None) -> None:
     """A data module follows the classifier's encoding. A loader that was taken from one beforehand could not."""
     for loader in loaders if isinstance(loaders, list) else [loaders]:
         graph = getattr(getattr(loader, "request", loader), "graph", None)
-        if trained is None or not trained.fitted or not isinstance(graph, Graph) or trained.finds_scaled(graph.store):
+        if trained is None or not trained.fitted or not isinstance(graph, Graph):
             continue
         own, remedy = graph.encoding, "Pass the GraphDataModule itself, which then follows the classifier."
         unscaled = own.standardize < trained.standardize or own.normalize_rows < trained.normalize_rows

@@ -1,21 +1,26 @@
 """The LightningDataModule: a dataset's store, a sampler, and the way to evaluate."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 
-from magna_scale.formats.checkpoint import state_as_encoding
+from magna_scale import migrate
 from magna_scale.graph.encoding import Encoding
 from magna_scale.graph.graph import Graph
+from magna_scale.graph.store import Store
 from magna_scale.inference.evaluation import Request
 from magna_scale.inference.exact.budget import FLOAT, Budget, budget_of, free_gpu_bytes
-from magna_scale.readers.tables.source import TableSource
+from magna_scale.readers.pyg import DataSource, check_not_scaled_twice, is_scaled
 from magna_scale.sampling.loader import BatchLoader
 from magna_scale.settings.data import DataSettings
-from magna_scale.training.loaders import ExactBatch, FixedLoader
+from magna_scale.settings.keys import Settings, prefixed
+from magna_scale.settings.open_graph import convert, open_graph
+from magna_scale.settings.plain import class_settings, plain
 from magna_scale.training.resources import least_free_gpu_bytes, least_of_ranks, sampling_threads
 
 if TYPE_CHECKING:
@@ -24,39 +29,128 @@ if TYPE_CHECKING:
 EDGE_BYTES = 16  # on a GPU: its source, its target and its relation
 
 
-class GraphDataModule(DataSettings, LightningDataModule):
-    """Serves a graph to NodeModel. It is downloaded and converted when first needed.
+class ExactBatch:
+    """Exact evaluation is one step, so this is its own loader. Lightning would take the bare request apart."""
 
-    While a Trainer evaluates a trained classifier on it, the graph is read as the training graph was.
+    def __init__(self, request: Request) -> None:
+        self.request = request
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Iterator["ExactBatch"]:
+        yield self
+
+
+class FixedLoader(BatchLoader):
+    """The loader of sampled evaluation. Its batches never change, so that scores can be compared."""
+
+    def set_epoch(self, epoch: int) -> None:
+        pass
+
+
+class GraphDataModule(DataSettings, LightningDataModule):
+    """Serves a graph to NodeModel. Its arguments are the ``data`` keys.
+
+    The graph is downloaded and converted when first needed. While a Trainer evaluates a trained model on it, it is
+    read as the training graph was.
     """
 
-    _agreed_gpu_bytes: int | None = None
-    _agreed_host_bytes: int | None = None
-    _ends_fit = False  # whether a ``validate`` is the last validation of a run
+    __repr__ = object.__repr__
+
+    def __post_init__(self) -> None:
+        LightningDataModule.__init__(self)
+        super().__post_init__()
+        self.inductive = self.hides_held_out_nodes or self.inductive
+        self.seed = torch.initial_seed()  # of the batches
+        self.ends_fit = False  # whether a ``validate`` is the last validation of a run
+        self._trained: Encoding | None = None  # by which the graph is read, unless a running model has its own
+        self._graph: Graph | None = None
+        self._opened_with: Encoding | None = None
+        self._scaled = False  # whether the features come from ``to_data``, and are no longer raw
+        self._agreed_gpu_bytes: int | None = None
+        self._agreed_host_bytes: int | None = None
 
     @classmethod
-    def from_data(cls, data: "Data", *, edge_features: bool = False, sparse: bool = False, **options: Any) -> Self:
-        """Serve a PyG ``Data`` with ``edge_index`` and any of ``x``, ``y``, ``edge_type`` and a split.
+    def from_data(cls, data: "Data", *, edge_features: bool = True, sparse: bool = True, **options: Any) -> Self:
+        """Serve a PyG ``Data`` or ``HeteroData``. It is copied into a store, which checkpoints name as their dataset.
 
-        ``edge_features`` adds its ``edge_attr`` and ``edge_weight``, and ``sparse`` lets a sparse ``x`` stay so.
-        A ``HeteroData`` becomes one graph with typed edges. A negative class or label, or NaN, is no target.
-        The options are the constructor's, and ``x`` is scaled only with ``standardize``.
-        The graph is copied into a store, which checkpoints name as their dataset.
+        Args:
+            data: It has ``edge_index``, and any of ``x``, ``y``, ``edge_type``, ``edge_attr``, ``edge_weight`` and a
+                split. A negative class or label, or NaN, is none.
+            edge_features: False leaves ``edge_attr`` and ``edge_weight`` out.
+            sparse: False makes a sparse ``x`` dense.
+            options: The constructor's. ``x`` is scaled only with ``standardize``.
         """
-        from magna_scale.readers.pyg import DataSource
-
         settings = cls(**options)
         source = DataSource(data, settings.task, edge_features, sparse, settings.tables)
-        return cls(str(settings.store_of(source).path), **options)
+        module = cls(str(convert(settings, source)), **options)
+        module._scaled = is_scaled(data)
+        return module
+
+    @property
+    def graph(self) -> Graph:
+        """The open graph. It is opened again when another trained encoding comes to apply."""
+        trained = self._applicable_encoding()
+        if self._graph is None or trained not in (self._graph.encoding, self._opened_with):
+            if trained is None:
+                self.check_table_keys()
+            graph = open_graph(self, trained, self._reusable_store(trained))
+            if trained is not None and trained.fingerprint != graph.store.fingerprint:
+                check_not_scaled_twice(self._scaled, trained)
+            self._graph = graph
+            self._opened_with = trained
+        return self._graph
+
+    @property
+    def num_features(self) -> int:
+        """The width of the network's input, with the label columns."""
+        return self.graph.num_inputs
+
+    @property
+    def num_classes(self) -> int:
+        """The number of the network's outputs."""
+        return self.graph.task.width
+
+    @property
+    def num_relations(self) -> int | None:
+        """The number of edge types, if edges have types."""
+        return self.graph.num_relations
+
+    @property
+    def edge_dim(self) -> int | None:
+        """The number of features of an edge, if edges have features."""
+        return self.graph.edge_dim
+
+    @property
+    def ids(self) -> np.ndarray:
+        """Your id for each node number."""
+        return self.graph.store.ids()
+
+    @property
+    def classes(self) -> list[str | int]:
+        """Your name for each class number."""
+        return list(self.graph.task.classes)
+
+    def serve(self, graph: Graph) -> None:
+        """Take a graph that has been opened with these settings."""
+        self._graph = graph
+        self._trained = self._opened_with = graph.encoding
+
+    def settings(self) -> Settings:
+        """The ``data`` keys that build this again."""
+        values = {field.name: getattr(self, field.name) for field in fields(DataSettings) if field.name != "tables"}
+        settings = prefixed("data", values | prefixed("tables", asdict(self.tables)))
+        return plain(settings | class_settings("data.sampler", self.sampler, self.sampler.init_args()))
 
     def prepare_data(self) -> None:
         """Download, convert and partition, as far as that is not done yet."""
         if self.trainer is None or self.trainer.state.fn == "fit":
-            self.sampler.prepare(self.training_graph.store)
-            validation = self.graph_for("valid")
+            self.sampler.prepare(self.graph.visible_to("train").store)
+            validation = self.graph.visible_to("valid")
             if self.evaluation == "sampled" or self.sampled_validation:
                 self.sampler.prepare(validation.store)
-        elif not isinstance(self.source, TableSource):  # tables wait for the encoding of a checkpoint that may follow
+        elif not self.reads_tables:  # tables wait for the encoding of a checkpoint that may follow
             store = self.graph.store
             if self.evaluation == "sampled":
                 self.sampler.prepare(store)
@@ -71,29 +165,27 @@ class GraphDataModule(DataSettings, LightningDataModule):
     def teardown(self, stage: str) -> None:
         if self._graph is not None:
             self._graph.release()
-            self._parts = {}
             if self._opened_with is not None and self._opened_with.schema:  # its ids and classes stay as they were read
-                self.trained_encoding = self._opened_with
+                self._trained = self._opened_with
 
     def train_dataloader(self) -> BatchLoader:
-        self.training_labels()  # which refuses useless ones
-        graph, share = self.training_graph, self.hidden_share if self.graph.label_input else None
-        train, options = graph.store.splits["train"], self._loader_options(graph)
+        self.graph.training_labels()  # which refuses useless ones
+        graph = self.graph.visible_to("train")
+        options = self._loader_options(graph)
+        options["hidden_share"] = self.hidden_share if graph.label_input else None
         if self.trainer is not None:
             options["num_epochs"] = math.inf if self.trainer.max_epochs in (None, -1) else self.trainer.max_epochs
             options["shuffle"] = not self.trainer.overfit_batches  # type: ignore[attr-defined]
-        if (
-            self._gpu is not None
-            and 8 * (EDGE_BYTES + 8 * bool(self.edge_dim)) * len(self.graph.store.col) < self._free_gpu_bytes()
-        ):
-            self.graph_for("valid").keep_edges()  # from one validation to the next
-        return BatchLoader(graph, self.sampler, train, seed=self.seed, hidden_share=share, **options)
+        edge_bytes = EDGE_BYTES + 8 * bool(self.edge_dim)
+        if self._gpu is not None and 8 * edge_bytes * len(self.graph.store.col) < self._free_gpu_bytes():
+            self.graph.visible_to("valid").keep_edges()  # from one validation to the next
+        return BatchLoader(graph, self.sampler, graph.store.splits["train"], seed=self.seed, **options)
 
     def val_dataloader(self) -> ExactBatch | BatchLoader:
-        return self._evaluating(self.split("valid"), self.graph_for("valid"))
+        return self._evaluating(self.graph.split("valid"), self.graph.visible_to("valid"))
 
     def test_dataloader(self) -> ExactBatch | BatchLoader:
-        return self._evaluating(self.split("test"), self.graph)
+        return self._evaluating(self.graph.split("test"), self.graph)
 
     def predict_dataloader(self) -> ExactBatch | BatchLoader:
         return self._evaluating(np.arange(self.graph.store.num_nodes), self.graph)
@@ -102,14 +194,15 @@ class GraphDataModule(DataSettings, LightningDataModule):
         """The whole graph, with ``x``, ``y``, ``edge_index`` and any ``edge_type`` and ``edge_attr``.
 
         ``x`` and ``edge_attr`` are scaled by this module's settings and this graph's statistics, which need not be
-        a checkpoint's. ``y`` is in your units.
+        a checkpoint's. If they are, the result has ``scaled``, and no trained model scales it again.
         """
         from torch_geometric.data import Data
 
         graph = self.graph
         nodes, edge_index = np.arange(graph.store.num_nodes), graph.adjacency(typed=False).edge_index()
         y = torch.from_numpy(graph.store.labels.astype(graph.task.dtype))
-        return Data(graph.features(nodes), edge_index, graph.edge_attr(), y, edge_type=graph.edge_type())
+        scaled = graph.encoding.scales or None
+        return Data(graph.features(nodes), edge_index, graph.edge_attr(), y, edge_type=graph.edge_type(), scaled=scaled)
 
     def budget(self) -> Budget:
         """What exact evaluation may use."""
@@ -120,27 +213,39 @@ class GraphDataModule(DataSettings, LightningDataModule):
     def evaluates_exactly(self) -> bool:
         """In a one-rank fit on the whole graph, its kept batch is exact too, and quicker than going head by head."""
         if self.trainer is None or self.trainer.state.fn != "fit":
-            return self.evaluation == "exact" and not (self.sampled_validation and self._ends_fit)
+            return self.evaluation == "exact" and not (self.sampled_validation and self.ends_fit)
         whole = self.sampler.constant and self.trainer.world_size == 1
         return self.evaluation == "exact" and not (whole or self.sampled_validation)
 
     def state_dict(self) -> dict[str, Any]:
-        store, rows = self.graph.store, self.graph.encoding.scaling
-        dtype = torch.float64 if self.graph.encoding.has_offsets else torch.float32
-        scaling = None if rows is None else torch.tensor(rows, dtype=dtype)
-        return {"seed": self.seed, "scaling": scaling, "schema": store.schema}
+        """A NodeModel saves the encoding itself."""
+        saved_by_model = self.trainer is not None and hasattr(self.trainer.lightning_module, "trained_encoding")
+        return {"seed": self.seed, "encoding": None if saved_by_model else self.graph.encoding.as_dict()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.seed, self.trained_encoding = state_dict["seed"], Encoding(**state_as_encoding(state_dict))
+        state = migrate.data_module_state(state_dict)
+        self.seed = state["seed"]
+        self._trained = self._model_encoding() or (state["encoding"] and Encoding(**state["encoding"]))
+
+    def _model_encoding(self) -> Encoding | None:
+        return None if self.trainer is None else getattr(self.trainer.lightning_module, "trained_encoding", None)
 
     def _applicable_encoding(self) -> Encoding | None:
-        """A running classifier's. Training it afresh on a graph without names makes a new one: its head may be new."""
+        """A running model's. Training it afresh on a graph without names makes a new one, as its head may be new."""
         trainer = self.trainer
-        encoding = getattr(trainer.lightning_module, "_encoding", None) if trainer is not None else None
-        if trainer is None or trainer.state.status != "running" or not isinstance(encoding, Encoding):
-            return self.trained_encoding
+        encoding = self._model_encoding()
+        if trainer is None or trainer.state.status != "running" or encoding is None:
+            return self._trained
         afresh = trainer.state.fn == "fit" and trainer.ckpt_path is None and encoding.schema is None
-        return self.trained_encoding if afresh else encoding
+        return self._trained if afresh else encoding
+
+    def _reusable_store(self, trained: Encoding | None) -> Store | None:
+        """The open one, if it suits ``trained``, so that files which change meanwhile do not reach a running job."""
+        if self._graph is None or trained is None:
+            return None
+        names = ("schema", "symmetrize", "use_features")
+        suits = all(getattr(trained, name) == getattr(self._graph.encoding, name) for name in names)
+        return self._graph.store if suits else None
 
     def _evaluating(self, nodes: np.ndarray, graph: Graph) -> ExactBatch | BatchLoader:
         if self.evaluates_exactly():
@@ -152,7 +257,7 @@ class GraphDataModule(DataSettings, LightningDataModule):
         if (trainer := self.trainer) is not None:
             options.update(rank=trainer.global_rank, world_size=trainer.world_size, device=self._gpu)
             options.update(num_workers=sampling_threads(trainer))
-        if self._gpu is not None and self._resident_bytes() and graph is self.training_graph:
+        if self._gpu is not None and self._resident_bytes() and graph is self.graph.visible_to("train"):
             graph.keep_features_on(self._gpu)
         return options if self.num_workers is None else {**options, "num_workers": self.num_workers}
 

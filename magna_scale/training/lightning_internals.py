@@ -41,6 +41,11 @@ def is_handing_back(module: LightningModule) -> bool:
     return hasattr(trainer.strategy.launcher, "get_extra_results")
 
 
+def load_training_data_again(trainer: Trainer) -> None:
+    """Lightning restores a loader's state only as it first sets the loader up, which counting the steps does early."""
+    trainer.fit_loop._combined_loader = None
+
+
 def set_run_progress(trainer: Trainer, epochs: int, steps: int) -> None:
     trainer.fit_loop.epoch_progress.increment_by(epochs)
     counter = trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step

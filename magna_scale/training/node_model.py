@@ -1,8 +1,7 @@
 """The LightningModule: any kind of target for each node, with any network."""
 
-import inspect
-import math
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -13,49 +12,39 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from magna_scale.errors import InputError, check_choice, check_count, check_fraction
-from magna_scale.formats import checkpoint as checkpoints
-from magna_scale.graph.encoding import CHOICES, Encoding
+from magna_scale.errors import InputError
+from magna_scale.formats.checkpoint import KEY, Checkpoint, check_undamaged, write_entry
+from magna_scale.graph.encoding import Encoding
 from magna_scale.graph.seen import SeenNodes, check_unseen, seen_nodes
 from magna_scale.inference.evaluation import Outputs, Request, at_least_float32, evaluate
 from magna_scale.inference.exact.in_memory import is_plain_magna
 from magna_scale.job.ranks import Ranks
-from magna_scale.nn.conv import given
-from magna_scale.nn.networks import build_network, is_ours, takes_edge_features, uncompiled
+from magna_scale.nn.edges import edge_keywords
+from magna_scale.nn.networks import build_network, check_weights, edge_dim_of, is_ours, named_like, uncompiled
 from magna_scale.ops.native.jit import opaque
 from magna_scale.sampling.loader import BatchLoader
-from magna_scale.settings.plain import describe, plain
-from magna_scale.tasks.multiclass import ClassWeights, Multiclass, check_class_weights
+from magna_scale.settings.keys import DEFAULT_LR, Settings, prefixed, section_of
+from magna_scale.settings.plain import class_settings, plain
+from magna_scale.settings.resolve import model_options
+from magna_scale.settings.sections import ModelSettings
+from magna_scale.tasks.multiclass import Multiclass
 from magna_scale.tasks.scores import METRICS, joined, scores_of, tallies_of
 from magna_scale.tasks.task import Scores, Tally, Task
 from magna_scale.training.checks import check_batch, check_loaders, check_logits, check_same_graph, check_validation
-from magna_scale.training.datamodule import GraphDataModule
+from magna_scale.training.datamodule import ExactBatch, GraphDataModule
 from magna_scale.training.epoch_loss import EpochLoss, all_reduce_sum
-from magna_scale.training.lightning_internals import is_handing_back, trainer_checkpoint
-from magna_scale.training.loaders import ExactBatch
-from magna_scale.training.scheduler_steps import scheduler_config, step_after_validation
-
-DEFAULT_LR = 0.01
+from magna_scale.training.lightning_internals import is_handing_back, load_training_data_again, trainer_checkpoint
+from magna_scale.training.lr_schedule import WarmupCosineLR, scheduler_config, step_after_validation
 
 
 class NodeModel(LightningModule):
-    """Trains a network on each batch's targets, for the task of its GraphDataModule.
+    """Trains a network on each batch's seeds, for the task of its GraphDataModule.
 
     Args:
         network: A module with forward(x, edge_index) that returns a row of outputs for each node.
-        optimizer: Makes the optimiser from the parameters. The default is AdamW at 0.01.
-        lr_scheduler: Makes the scheduler from the optimiser. The default is a constant rate.
-        label_smoothing: The share of each training label that is spread evenly over all classes.
-        consistency_weight: The weight of a loss on the nodes that are not targets: several passes, with different
-            dropout, must agree with their sharpened mean. Above 0, a step takes over twice as long.
-        consistency_temperature: Sharpens that mean, more so the nearer to 0; 1 leaves it as it is.
-        consistency_passes: The number of those passes. Each takes the time and memory of a plain step.
-        consistency_warmup: The number of steps over which that loss's weight rises from 0.
-        class_weights: balanced gives every class the same share of the training loss. Or a weight for some classes,
-            by name, such as {spam: 5}; the others have 1.
-        monitor: The validation score that chooses best.ckpt and stops early: accuracy, macro_f1 or roc_auc; for
-            several labels roc_auc, average_precision or micro_f1; for numbers r2, rmse or mae. Where a task has no
-            accuracy, that stands for its first.
+        optimizer: Makes the optimiser from the parameters. None is AdamW at 0.01.
+        lr_scheduler: Makes the scheduler from the optimiser. None is a constant rate.
+        options: The other ``model`` keys, such as ``monitor`` and ``class_weights``.
     """
 
     def __init__(
@@ -63,32 +52,16 @@ class NodeModel(LightningModule):
         network: nn.Module,
         *,
         optimizer: Callable[..., torch.optim.Optimizer] | None = None,
-        lr_scheduler: Callable[..., Any] | None = None,
-        label_smoothing: float = 0.0,
-        consistency_weight: float = 0.0,
-        consistency_temperature: float = 0.5,
-        consistency_passes: int = 2,
-        consistency_warmup: int = 0,
-        class_weights: ClassWeights = None,
-        monitor: str = "accuracy",
+        lr_scheduler: Callable[..., Any] | None = WarmupCosineLR,
+        **options: Any,
     ) -> None:
         super().__init__()
-        check_fraction("model.label_smoothing", label_smoothing)
-        if not 0 <= consistency_weight < math.inf:
-            raise InputError(f"model.consistency_weight is {consistency_weight}; set it to 0 or more.")
-        if not 0 < consistency_temperature <= 1:
-            raise InputError(f"model.consistency_temperature is {consistency_temperature}; set it above 0, up to 1.")
-        check_count("model.consistency_passes", consistency_passes, minimum=2)
-        check_count("model.consistency_warmup", consistency_warmup, minimum=0)
-        check_class_weights(class_weights)
-        check_choice("model.monitor", monitor, METRICS)
-        self.label_smoothing, self.class_weights, self.monitor = label_smoothing, class_weights, monitor
-        self.consistency_weight, self.consistency_temperature = consistency_weight, consistency_temperature
-        self.consistency_passes, self.consistency_warmup = consistency_passes, consistency_warmup
+        self.options = ModelSettings(**options)
+        self.monitor = self.options.monitor  # once the task is known, the score that this stands for
         self.network = network
         self.make_optimizer = optimizer or partial(torch.optim.AdamW, lr=DEFAULT_LR)
         self.make_scheduler = lr_scheduler
-        self._encoding: Encoding | None = None  # of the training graph, which a GraphDataModule then follows
+        self.trained_encoding: Encoding | None = None  # of the training graph, which a GraphDataModule then follows
         self._seen: list[SeenNodes] = []  # of each graph that these weights were trained on
         self._seen_by: list[float] = []  # the first of those weights
         self._random_states: list[Tensor] = []  # the caller's, on the CPU and the GPUs, while the steps seed torch
@@ -101,7 +74,7 @@ class NodeModel(LightningModule):
     def forward(
         self, x: Tensor, edge_index: Any, edge_type: Tensor | None = None, edge_attr: Tensor | None = None
     ) -> Tensor:
-        return self.network(x, edge_index, **given(edge_type=edge_type, edge_attr=edge_attr))
+        return self.network(x, edge_index, **edge_keywords(edge_type, edge_attr))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         check_batch(batch)
@@ -110,21 +83,24 @@ class NodeModel(LightningModule):
             (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(batch.seed)
         # Nothing here reads a value back, which on a GPU would mean waiting for it. Ranks exchange their counts
         # before the forward pass, where they are level anyway.
-        targets, labels = batch.batch_size, batch.y[: batch.batch_size]
-        rows = len(batch.x) if self.consistency_weight and not batch.get("padding") else targets
+        options = self.options
         task = self._task()
-        counts = [task.known(labels).sum(), torch.full((), rows - targets, device=self.device)]
+        seeds = batch.batch_size
+        labels = batch.y[:seeds]
+        rows = len(batch.x) if options.consistency_weight and not batch.get("padding") else seeds
+        counts = [task.known(labels).sum(), torch.full((), rows - seeds, device=self.device)]
         labelled, unlabelled = all_reduce_sum(torch.stack(counts).float(), self.trainer)
-        passes = [self._logits(batch, rows) for _ in range(self.consistency_passes if self.consistency_weight else 1)]
-        losses = [task.loss(logits[:targets], labels, self.label_smoothing, self._weights) for logits in passes]
-        loss = losses[0] if len(losses) == 1 else torch.stack(losses).mean()
+        num_passes = options.consistency_passes if options.consistency_weight else 1
+        passes = [self._logits(batch, rows) for _ in range(num_passes)]
+        losses = [task.loss(logits[:seeds], labels, options.label_smoothing, self._weights) for logits in passes]
+        loss = losses[0] if num_passes == 1 else torch.stack(losses).mean()
         self._step_loss = loss.detach().float(), counts[0].float()
         # DDP averages the ranks' gradients. This makes that the gradient of the means over all their nodes.
         loss = loss * (self.trainer.world_size / labelled.clamp(min=1))
-        if self.consistency_weight:
-            risen = min((self.global_step + 1) / max(self.consistency_warmup, 1), 1)
-            weight = risen * self.consistency_weight * self.trainer.world_size / unlabelled.clamp(min=1)
-            loss = loss + weight * task.disagreement([each[targets:] for each in passes], self.consistency_temperature)
+        if options.consistency_weight:
+            risen = min((self.global_step + 1) / max(options.consistency_warmup, 1), 1)
+            weight = risen * options.consistency_weight * self.trainer.world_size / unlabelled.clamp(min=1)
+            loss = loss + weight * task.disagreement([each[seeds:] for each in passes], options.consistency_temperature)
         return loss
 
     def on_fit_start(self) -> None:
@@ -134,25 +110,25 @@ class NodeModel(LightningModule):
             if self._seen and self._seen_by != _first_weights(self.state_dict()):  # they have been reset
                 self._seen = []
         if (data := self._data()) is None:
-            if self.class_weights is not None:
+            if self.options.class_weights is not None:
                 raise InputError("class_weights takes the classes from a GraphDataModule; train with one.")
-            self._encoding = None
+            self.trained_encoding = None
             return
         graph = data.graph
         if self.trainer.ckpt_path is not None and self.trainer.is_global_zero:
-            check_same_graph(graph, self._encoding)
-        self._encoding, self.monitor = graph.encoding, graph.task.own_monitor(self.monitor)
+            check_same_graph(graph, self.trained_encoding)
+        self.trained_encoding, self.monitor = graph.encoding, graph.task.own_monitor(self.monitor)
         if all(seen["fingerprint"] != graph.store.fingerprint for seen in self._seen):
             self._seen.append(seen_nodes(graph.store))
-        if self.class_weights is not None:
-            weights = graph.task.loss_weights(self.class_weights, data.training_labels())
+        if self.options.class_weights is not None:
+            weights = graph.task.loss_weights(self.options.class_weights, graph.training_labels())
             self._weights = weights.to(self.device, torch.float64 if self.dtype == torch.float64 else torch.float32)
         if self.trainer.limit_val_batches:
             check_validation(uncompiled(self.network), data, self.monitor, self.trainer.world_size)
 
     def on_train_start(self) -> None:
-        if self._encoding is None and isinstance(loader := self.trainer.train_dataloader, BatchLoader):
-            self._encoding = loader.graph.encoding
+        if self.trained_encoding is None and isinstance(loader := self.trainer.train_dataloader, BatchLoader):
+            self.trained_encoding = loader.graph.encoding
         self._random_states = [torch.get_rng_state()]
         if self.device.type == "cuda":
             self._random_states += torch.cuda.get_rng_state_all()
@@ -211,68 +187,77 @@ class NodeModel(LightningModule):
             return optimizer
         monitor = self.monitor if (data := self._data()) is None else data.graph.task.own_monitor(self.monitor)
         config = scheduler_config(self.make_scheduler, optimizer, self.trainer, monitor)
+        if self.trainer.ckpt_path is not None and not hasattr(self.trainer, "run_state"):  # a run restores its own
+            load_training_data_again(self.trainer)
         return {"optimizer": optimizer, "lr_scheduler": config}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        entry = checkpoint.setdefault(checkpoints.KEY, {})
-        entry["format_version"] = checkpoints.FORMAT_VERSION
-        entry["epoch_loss"] = [self._epoch_loss.epoch, *self._epoch_loss.totals(self.trainer)]
-        config = entry.setdefault("config", {})
-        entry["encoding"] = None if self._encoding is None else self._encoding.as_dict()
-        entry["seen"] = self._seen
-        checkpoint["state_dict"] = checkpoints.named_like(checkpoint["state_dict"])
-        if is_ours(network := uncompiled(self.network)) and hasattr(network, "init_args"):
-            options = plain({name: getattr(self, name) for name in model_options()})
-            described = describe(network, network.init_args)  # type: ignore[arg-type]
-            config.setdefault("model", {"network": described, **options})
-        if (data := self._data()) is not None:
-            choices = {name: getattr(self._encoding or data.graph.encoding, name) for name in CHOICES}
-            config.setdefault("data", data.settings() | choices)
-            entry["fingerprint"] = data.graph.store.fingerprint
-        for name in ("optimizer_states", "lr_schedulers"):
-            if name in checkpoint:
-                checkpoint[name] = plain(checkpoint[name])
+        data = self._data()
+        settings = self._settings()
+        encoding = self.trained_encoding or (data and data.graph.encoding) or _encoding_from_sizes(settings)
+        if data is not None:
+            settings |= data.settings() | prefixed("data", encoding.choices())
+        run_state = getattr(self.trainer, "run_state", None)
+        write_entry(
+            checkpoint,
+            settings=settings,
+            encoding=encoding,
+            seen=self._seen,
+            fingerprint=None if data is None else data.graph.store.fingerprint,
+            epoch_loss=[self._epoch_loss.epoch, *self._epoch_loss.totals(self.trainer)],
+            run=run_state and run_state(),
+        )
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         path = trainer_checkpoint(self)
         if path is not None and path.is_file():
-            checkpoints.check_undamaged(path)
-        checkpoints.bring_up_to_date(checkpoint)
-        entry = checkpoint[checkpoints.KEY]
-        self._epoch_loss = EpochLoss(*entry["epoch_loss"])
-        self._encoding = checkpoints.read_encoding(checkpoint)
-        self._seen = list(entry["seen"] or [])
-        self._seen_by = _first_weights(checkpoint["state_dict"])
-        checkpoint["state_dict"] = checkpoints.named_like(checkpoint["state_dict"], self.state_dict())
+            check_undamaged(path)
+        loaded = Checkpoint.from_dict(checkpoint)
+        self._epoch_loss = EpochLoss(*loaded.epoch_loss)
+        self.trained_encoding = loaded.encoding
+        self._seen = list(loaded.seen or [])
+        self._seen_by = _first_weights(loaded.weights)
+        checkpoint["state_dict"] = named_like(loaded.weights, self.state_dict())
         if self.strict_loading:
-            checkpoints.check_weights(checkpoint["state_dict"], self.state_dict())
+            check_weights(checkpoint["state_dict"], self.state_dict())
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
         """As in Lightning. The network and the loss come from the checkpoint, unless ``network`` is given."""
         if "network" not in kwargs:
-            saved = checkpoints.read_checkpoint(Path(checkpoint_path))[checkpoints.KEY]["config"].get("model", {})
-            options = {name: each.default for name, each in model_options().items()}
-            changed = {name: saved[name] for name, default in options.items() if saved.get(name, default) != default}
-            kwargs = {**changed, **kwargs, "network": build_network(saved.get("network"))}
+            saved = Checkpoint.read(Path(checkpoint_path)).settings
+            if "model.network" not in saved:
+                raise InputError("The checkpoint does not say how to build its network; pass network=... as well.")
+            arguments = section_of(saved, "model.network")
+            arguments |= arguments.pop("dict_kwargs", {})
+            changed = {name: x for name, x in model_options(saved).items() if x != getattr(ModelSettings, name)}
+            kwargs = {**changed, **kwargs, "network": build_network(saved["model.network"], arguments, {})}
         elif isinstance(checkpoint_path, str | Path) and Path(checkpoint_path).is_file():
-            checkpoints.check_undamaged(Path(checkpoint_path))
+            check_undamaged(Path(checkpoint_path))
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         """Of all that spawned ranks have learnt, Lightning hands only this to their parent."""
         weights = super().state_dict(*args, **kwargs)
-        if self._encoding is not None and is_handing_back(self) and hasattr(weights, "_metadata"):
-            weights._metadata[checkpoints.KEY] = {"encoding": self._encoding.as_dict(), "seen": self._seen}
+        if self.trained_encoding is not None and is_handing_back(self) and hasattr(weights, "_metadata"):
+            weights._metadata[KEY] = {"encoding": self.trained_encoding.as_dict(), "seen": self._seen}
         return weights
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         """Weights fit whether or not they, or this network, went through torch.compile."""
-        if (learnt := getattr(state_dict, "_metadata", {}).get(checkpoints.KEY)) is not None:
-            self._encoding = Encoding(**learnt["encoding"])
+        if (learnt := getattr(state_dict, "_metadata", {}).get(KEY)) is not None:
+            self.trained_encoding = Encoding(**learnt["encoding"])
             self._seen = learnt["seen"]
             self._seen_by = _first_weights(state_dict)
-        return super().load_state_dict(checkpoints.named_like(state_dict, self.state_dict()), *args, **kwargs)
+        return super().load_state_dict(named_like(state_dict, self.state_dict()), *args, **kwargs)
+
+    def _settings(self) -> Settings:
+        """The ``model`` keys that build this again. Only this package's own networks can tell their arguments."""
+        network: Any = uncompiled(self.network)
+        if not is_ours(network) or not hasattr(network, "init_args"):
+            return {}
+        options = plain(asdict(self.options) | {"monitor": self.monitor})
+        return class_settings("model.network", network, network.init_args) | prefixed("model", options)
 
     def _data(self) -> GraphDataModule | None:
         data = getattr(self.trainer, "datamodule", None)
@@ -281,9 +266,9 @@ class NodeModel(LightningModule):
     @opaque
     def _known_task(self) -> Task | None:
         """None where the training graph is not known. Each of the network's outputs then counts."""
-        if self._encoding is None or not self._encoding.task.width:
+        if self.trained_encoding is None or not self.trained_encoding.task.width:
             return None
-        return self._encoding.task if (data := self._data()) is None else data.graph.task
+        return self.trained_encoding.task if (data := self._data()) is None else data.graph.task
 
     def _task(self, width: int = 0) -> Task:
         return self._known_task() or Multiclass(range(width))
@@ -305,11 +290,11 @@ class NodeModel(LightningModule):
     def _begin_evaluation(self, loaders: Any) -> None:
         self._tallies = []
         if self._data() is None:
-            check_loaders(loaders, self._encoding)
+            check_loaders(loaders, self.trained_encoding)
 
     def _logits(self, batch: Any, rows: int) -> Tensor:
         x, edge_type = batch.x.to(next(self.parameters()).dtype), batch.get("edge_type")
-        extras = {"edge_attr": batch.edge_attr} if "edge_attr" in batch and takes_edge_features(self.network) else {}
+        extras = {"edge_attr": batch.edge_attr} if "edge_attr" in batch and edge_dim_of(self.network) else {}
         unchanged = type(self).forward is NodeModel.forward
         if unchanged and "x_sparse" in batch and _takes_sparse(self.network, x):
             x = batch.x_sparse
@@ -325,13 +310,17 @@ class NodeModel(LightningModule):
     def _outputs(self, batch: Any) -> tuple[Outputs, Tensor]:
         """For the nodes that this rank scores, with their targets."""
         if isinstance(batch, ExactBatch):
-            return self._exact_outputs(batch.request)
+            return self._labelled_exact_outputs(batch.request)
         check_batch(batch)
         rows = batch.batch_size
         return Outputs(batch.n_id[:rows], self._logits(batch, rows)[:, : self._num_outputs()]), batch.y[:rows]
 
     @opaque
-    def _exact_outputs(self, request: Request) -> tuple[Outputs, Tensor]:
+    def _labelled_exact_outputs(self, request: Request) -> tuple[Outputs, Tensor]:
+        outputs = self._exact_outputs(request)
+        return outputs, request.graph.targets(outputs.nodes.numpy())
+
+    def _exact_outputs(self, request: Request) -> Outputs:
         """Between its pieces of work, all ranks call their callbacks' ``on_exact_evaluation_step``."""
         trainer: Any = self.trainer
 
@@ -341,8 +330,7 @@ class NodeModel(LightningModule):
                     callback.on_exact_evaluation_step(trainer, self)
 
         ranks = Ranks(trainer.global_rank, trainer.world_size)
-        outputs = evaluate(uncompiled(self.network), request, ranks, poll=poll, width=self._num_outputs())
-        return outputs, request.graph.targets(outputs.nodes.numpy())
+        return evaluate(uncompiled(self.network), request, ranks, poll=poll, width=self._num_outputs())
 
     def _report(self, stage: str) -> None:
         tallies, self._tallies = [joined(self._tallies)], []
@@ -365,10 +353,18 @@ class NodeModel(LightningModule):
         self.log(name, value, prog_bar=prog_bar, sync_dist=True, rank_zero_only=True, reduce_fx="max", batch_size=1)
 
 
-def model_options() -> dict[str, inspect.Parameter]:
-    """The arguments of NodeModel that are keys under ``model``."""
-    parameters = inspect.signature(NodeModel).parameters
-    return {name: each for name, each in parameters.items() if name not in ("network", "optimizer", "lr_scheduler")}
+class NodeClassifier(NodeModel):
+    """NodeModel under its name for one class a node. The arguments are the same."""
+
+
+def _encoding_from_sizes(settings: Settings) -> Encoding:
+    """All that is known of a graph that came through a user's own loader."""
+    sizes = section_of(settings, "model.network")
+    return Encoding(
+        num_features=sizes.get("in_channels"),
+        num_classes=sizes.get("out_channels"),
+        num_relations=sizes.get("num_relations"),
+    )
 
 
 def _first_weights(state: Mapping[str, Any]) -> list[float]:

@@ -1,23 +1,16 @@
-"""Whether a ``fit`` may continue from a checkpoint, and on which store."""
+"""Whether a ``fit`` may continue from a checkpoint, and on which graph."""
 
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from magna_scale.errors import InputError, listing
-from magna_scale.formats.checkpoint import (
-    KEY,
-    DamagedCheckpoint,
-    TrainingPosition,
-    check_undamaged,
-    read_checkpoint,
-    read_encoding,
-)
+from magna_scale.formats.checkpoint import Checkpoint, DamagedCheckpoint, check_undamaged
 from magna_scale.formats.run_directory import RunDirectory
-from magna_scale.graph.encoding import CHOICES
+from magna_scale.graph.encoding import Encoding
+from magna_scale.graph.graph import Graph
 from magna_scale.graph.schema import Schema
 from magna_scale.graph.store import Store
 from magna_scale.readers.datasets import find_store, stores_with
@@ -25,103 +18,88 @@ from magna_scale.readers.tables.options import HASH_KEYS, Tables
 from magna_scale.readers.tables.source import TableSource
 from magna_scale.readers.tables.text import column_key
 from magna_scale.settings.data import DataSettings
-from magna_scale.settings.roles import Settings, differences
+from magna_scale.settings.keys import Settings
+from magna_scale.settings.open_graph import open_graph, store_of
+from magna_scale.settings.roles import differences
 
 log = logging.getLogger(__name__)
 
+LIGHTNING_WORDS = ("last", "best", "hpc")
 
-def named_run(root_dir: str | Path | None, ckpt_path: Path | None) -> RunDirectory | None:
+
+def read_given(ckpt_path: str | None) -> Checkpoint | None:
+    if ckpt_path is None:
+        return None
+    if ckpt_path in LIGHTNING_WORDS and not Path(ckpt_path).exists():
+        raise InputError(
+            f"--ckpt_path takes a file, and not Lightning's word {ckpt_path!r}. Leave it out: the same "
+            "command, with the same trainer.default_root_dir, starts a run and resumes it by itself."
+        )
+    given = Checkpoint.read(Path(ckpt_path).expanduser())
+    if given.position is None:
+        raise InputError(
+            f"{ckpt_path} was not written by `magna-scale fit`; continue it with the Trainer that wrote it."
+        )
+    return given
+
+
+def named_run(root_dir: object, given: Checkpoint | None) -> RunDirectory | None:
     """The directory that a command names, either itself or by its ``last.ckpt``."""
-    if root_dir is not None:
-        return RunDirectory(Path(root_dir).expanduser())
-    if ckpt_path is not None and (run := RunDirectory.holding(ckpt_path)).last.resolve() == ckpt_path.resolve():
-        return run
-    return None
+    if root_dir not in (None, "null"):
+        return RunDirectory(Path(str(root_dir)).expanduser())
+    if given is None:
+        return None
+    run = RunDirectory.holding(given.path)
+    return run if run.last.resolve() == given.path.resolve() else None
 
 
-def has_trained(run: RunDirectory) -> bool:
-    if run.read_status().get("finished"):
-        return True
-    return (latest := _latest(run, None)[1]) is not None and latest["global_step"] > 0
+def latest_checkpoint(run: RunDirectory, given: Checkpoint | None = None) -> Checkpoint | None:
+    """The run's last.ckpt, or its best.ckpt where that is lost."""
+    chose_best = given is not None and given.path.resolve() == run.best.resolve()
+    has_best = bool(run.read_status()) and run.best.exists()
+    if run.last.exists():
+        try:
+            return Checkpoint.read(run.last)
+        except DamagedCheckpoint as error:
+            if not chose_best:
+                remedy = "Start afresh in another trainer.default_root_dir"
+                if has_best:
+                    remedy = f"Delete it, and the same command continues from {run.best}"
+                raise InputError(f"{run.last} is truncated or damaged. {remedy}.") from error
+    return Checkpoint.read(run.best) if has_best and (given is None or chose_best) else None
 
 
-def keep_own_store(run: RunDirectory, given: Path | None, data: DataSettings) -> None:
-    """A run on tables continues on the store that it began with, even if the files have changed since.
-
-    A finished run does so only if an earlier reader made that store of these files, as today's may read them otherwise.
-    """
-    if not isinstance(data.source, TableSource) or not (status := run.read_status()):
-        return
-    if (checkpoint := _latest(run, given)[1]) is None or not checkpoint["global_step"]:
-        return
-    saved = checkpoint[KEY]
-    same_folder = Path(data.dataset) == Path(saved["config"]["data"]["dataset"]).absolute()
-    schema = read_encoding(checkpoint).schema
-    path = find_store(data.store_dir, saved["fingerprint"], schema) if same_folder else None
-    if path and (not status["finished"] or data.source.was_read_earlier_into(Store(path))):
-        log.info("The run keeps its store, %s, whatever the tables now hold.", path)
-        data.source = path
-    elif schema is not None and "offsets" not in schema:
-        data.source = _read_as_before(data, data.source, schema, saved["fingerprint"]) or data.source
+def continued_graph(data: DataSettings, start: Checkpoint | None, given: Checkpoint | None) -> Graph:
+    """On unchanged data, a run goes on with its first encoding, which a later release may fit otherwise."""
+    if start is None:
+        return open_graph(data)
+    trained = start.encoding
+    imposed = None if given is None else given.encoding
+    graph = open_graph(data, imposed, _own_store(data, start))
+    fresh = graph.encoding
+    if (trained.fingerprint, trained.schema, trained.choices()) == (fresh.fingerprint, fresh.schema, fresh.choices()):
+        return open_graph(data, trained, graph.store)
+    return graph
 
 
-def _read_as_before(data: DataSettings, source: TableSource, schema: Schema, fingerprint: str) -> Path | None:
-    """The store of unchanged tables under a schema from before format 4, which was fitted on held-out nodes too."""
-    with suppress(InputError):
-        store = data.store_of(source, schema)
-        unrefused = {key: getattr(Tables, key) for key in HASH_KEYS}
-        plain_split = replace(source.options, **unrefused)
-        fresh = data.store_of(replace(source, options=plain_split)).schema
-        if store.fingerprint == fingerprint and fresh and _columns(fresh) == _columns(schema):
-            return store.path
-    return None
-
-
-def _columns(schema: Schema) -> set[str]:
-    return {feature["name"] for feature in schema["features"] + schema.get("sparse", [])}
-
-
-def keep_earlier_store(runs: Iterable[Path], data: DataSettings) -> dict[str, str]:
-    """A search or a set of seeds goes on with the store that an earlier reader made of the same files.
-
-    Returns the ``data`` keys that its further runs need for that.
-    """
-    source = data.source
+def earlier_store(data: DataSettings, runs: Iterable[Path]) -> Store | None:
+    """The store that an earlier reader made of these same files, for a search or a set of seeds that began with it."""
     fingerprint = next(filter(None, map(_fingerprint_of, runs)), None)
+    source = data.source
     if fingerprint is None or not isinstance(source, TableSource):
-        return {}
-    for store in stores_with(data.store_dir, fingerprint):
-        if source.was_read_earlier_into(store):
-            data.source = store.path
-            return {"dataset": str(store.path)}
-    return {}
-
-
-def _fingerprint_of(path: Path) -> str | None:
-    run = RunDirectory(path)
-    with suppress(InputError):
-        return run.read_status().get("fingerprint") or read_checkpoint(run.last)[KEY]["fingerprint"]
-    return None
-
-
-def keep_own_encoding(run: RunDirectory, given: Path | None, data: DataSettings) -> None:
-    """A run on the same data goes on with the encoding that it began with, which a later release may fit otherwise."""
-    checkpoint = _latest(run, given)[1]
-    if checkpoint is None or not checkpoint["global_step"]:
-        return
-    trained, fresh = read_encoding(checkpoint), data.graph.encoding
-    if all(getattr(trained, name) == getattr(fresh, name) for name in ("fingerprint", "schema", *CHOICES)):
-        data.trained_encoding = trained
+        return None
+    return next(filter(source.was_read_earlier_into, stores_with(Path(data.store_dir), fingerprint)), None)
 
 
 def starting_point(
-    run: RunDirectory, given: Path | None, settings: Settings, store: Store, saves: bool
-) -> tuple[Path | None, int]:
-    """The checkpoint to load, and how many steps of the metrics to keep. Hold the run's lock."""
-    start, (own, latest) = given, _latest(run, given)
-    if latest is None:
+    run: RunDirectory, given: Checkpoint | None, settings: Settings, store: Store, saves: bool
+) -> Checkpoint | None:
+    """The checkpoint to load. Hold the run's lock."""
+    own = latest_checkpoint(run, given)
+    start = given
+    if own is None:
         run.check_nothing_to_lose()
-    elif latest["global_step"] > 0:
+    elif own.step > 0:
         start = own
         _check_best(run)
         if not saves:
@@ -130,14 +108,57 @@ def starting_point(
                 "would leave out of step with its checkpoints. Choose another trainer.default_root_dir."
             )
     if start is None:
-        return None, 0
-    checkpoint = read_checkpoint(start)
-    _check_same_experiment(start, checkpoint, settings, store)
-    place, limit = TrainingPosition(**checkpoint[KEY]["place"]), settings["trainer"]["max_epochs"]
-    if limit is not None and 0 <= limit < place.epochs_begun + (start != own and not place.position):
-        raise InputError(f"{start} is already at or past trainer.max_epochs {limit}; raise that to train on.")
-    log.info("Continuing from %s: epoch %d, batch %d.", start, place.epoch, place.position)
-    return start, checkpoint["global_step"]
+        return None
+    position = start.position
+    if position is None:
+        raise InputError(f"{start.path} was not written by `magna-scale fit`; choose another trainer.default_root_dir.")
+    _check_same_experiment(start, settings, store)
+    limit = settings["trainer.max_epochs"]
+    needed_epochs = position.epochs_begun + (start is not own and not position.position)  # a new run must train
+    if limit is not None and 0 <= limit < needed_epochs:
+        raise InputError(f"{start.path} is already at or past trainer.max_epochs {limit}; raise that to train on.")
+    log.info("Continuing from %s: epoch %d, batch %d.", start.path, position.epoch, position.position)
+    return start
+
+
+def _own_store(data: DataSettings, start: Checkpoint) -> Store | None:
+    """An unfinished run on tables continues on the store that it began with, even if the files have changed since.
+
+    A finished run does so only if an earlier reader made that store of these files, as today's may read them otherwise.
+    """
+    source = data.source
+    status = RunDirectory.holding(start.path).read_status()
+    schema = start.encoding.schema
+    if not isinstance(source, TableSource) or not status or start.fingerprint is None:
+        return None
+    if Path(data.dataset) == Path(start.settings["data.dataset"]).absolute():
+        store = find_store(Path(data.store_dir), start.fingerprint, schema)
+        if store is not None and (not status["finished"] or source.was_read_earlier_into(store)):
+            log.info("The run keeps its store, %s, whatever the tables now hold.", store.path)
+            return store_of(data, store.path, start.encoding)
+    return _read_as_before(data, source, start.encoding) if schema and "offsets" not in schema else None
+
+
+def _read_as_before(data: DataSettings, source: TableSource, trained: Encoding) -> Store | None:
+    """The store of unchanged tables under a schema from before format 4, which was fitted on held-out nodes too."""
+    with suppress(InputError):
+        store = store_of(data, source, trained)
+        plain_split = replace(source.options, **{key: getattr(Tables, key) for key in HASH_KEYS})
+        fresh = store_of(data, replace(source, options=plain_split), replace(trained, schema=None))
+        if store.fingerprint == trained.fingerprint and _columns(fresh.schema) == _columns(trained.schema):
+            return store
+    return None
+
+
+def _columns(schema: Schema | None) -> set[str]:
+    return {feature["name"] for feature in schema["features"] + schema.get("sparse", [])} if schema else set()
+
+
+def _fingerprint_of(path: Path) -> str | None:
+    run = RunDirectory(path)
+    with suppress(InputError):
+        return run.read_status().get("fingerprint") or Checkpoint.read(run.last).fingerprint
+    return None
 
 
 def _check_best(run: RunDirectory) -> None:
@@ -152,23 +173,16 @@ def _check_best(run: RunDirectory) -> None:
         ) from error
 
 
-def _latest(run: RunDirectory, given: Path | None) -> tuple[Path, dict[str, Any] | None]:
-    """The run's last.ckpt, or its best.ckpt where that is lost."""
-    chose_best = given is not None and given.resolve() == run.best.resolve()
-    has_best = bool(run.read_status()) and run.best.exists()
-    if run.last.exists():
-        try:
-            return run.last, read_checkpoint(run.last)
-        except DamagedCheckpoint as error:
-            if not chose_best:
-                remedy = f"Delete it, and the same command continues from {run.best}"
-                raise InputError(
-                    f"{run.last} is truncated or damaged. "
-                    f"{remedy if has_best else 'Start afresh in another trainer.default_root_dir'}."
-                ) from error
-    if has_best and (given is None or chose_best):
-        return run.best, read_checkpoint(run.best)
-    return run.last, None
+def _check_same_experiment(start: Checkpoint, settings: Settings, store: Store) -> None:
+    changes = [*_renamed(start.encoding.schema, store.schema), *differences(start.settings, settings)]
+    if start.fingerprint != store.fingerprint:
+        before = f"{start.settings['data.dataset']} with fingerprint {start.fingerprint!s:.8}"
+        changes.insert(0, f"the data was {before} and is now {store.name} with {store.fingerprint:.8}")
+    if changes:
+        raise InputError(
+            f"{start.path} belongs to another experiment: {'; '.join(changes)}. "
+            "Restore what changed to continue it, or start afresh in another trainer.default_root_dir."
+        )
 
 
 def _renamed(before: Schema | None, after: Schema | None) -> Iterator[str]:
@@ -176,8 +190,8 @@ def _renamed(before: Schema | None, after: Schema | None) -> Iterator[str]:
     if before is None or after is None:
         return
     for (what, old), new in zip(_names(before).items(), _names(after).values(), strict=True):
-        gone, come = (listing(sorted({*one} - {*other}), 5) for one, other in [(old, new), (new, old)])
-        changes = [f"lost {gone}"] * bool(gone) + [f"gained {come}"] * bool(come)
+        moved = {"lost": sorted({*old} - {*new}), "gained": sorted({*new} - {*old})}
+        changes = [f"{verb} {listing(names, 5)}" for verb, names in moved.items() if names]
         if old != new:
             yield f"the {what} have {' and '.join(changes) or 'changed their order'}"
 
@@ -190,21 +204,3 @@ def _names(schema: Schema) -> dict[str, list[str]]:
         "features": [column_key(feature["name"]) for feature in schema["features"]],
         "categories": [name for feature in schema["features"] for name in feature["categories"]],
     }
-
-
-def _check_same_experiment(path: Path, checkpoint: dict[str, Any], settings: Settings, store: Store) -> None:
-    saved = checkpoint[KEY]
-    if "place" not in saved:
-        raise InputError(f"{path} was not written by `magna-scale fit`; continue it with the Trainer that wrote it.")
-    changes = [*_renamed(read_encoding(checkpoint).schema, store.schema), *differences(saved["config"], settings)]
-    if saved["fingerprint"] != store.fingerprint:
-        changes.insert(
-            0,
-            f"the data was {saved['config']['data']['dataset']} with fingerprint {saved['fingerprint'][:8]} "
-            f"and is now {store.name} with {store.fingerprint[:8]}",
-        )
-    if changes:
-        raise InputError(
-            f"{path} belongs to another experiment: {'; '.join(changes)}. "
-            "Restore what changed to continue it, or start afresh in another trainer.default_root_dir."
-        )

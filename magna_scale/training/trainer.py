@@ -1,9 +1,10 @@
 """Building Lightning's Trainer for a command, without the defaults that lose work on a cluster."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint, ProgressBar, TQDMProgressBar
 from pytorch_lightning.plugins.environments import ClusterEnvironment
 from pytorch_lightning.plugins.io import CheckpointIO
@@ -11,13 +12,18 @@ from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from magna_scale.errors import InputError
+from magna_scale.formats.checkpoint import RunState
 from magna_scale.training.allocation import fit_to_allocation
 from magna_scale.training.checkpoint_io import AtomicCheckpointIO
 from magna_scale.training.lightning_internals import leave_signals_to_us, load_only_named_checkpoints
 
 
 class RunTrainer(Trainer):
-    run_dir: Path | None = None  # known only once the ranks have started, and so after the trainer is built
+    """A Trainer that ``fit`` tells about its run, which is known only once the ranks have started."""
+
+    callbacks: list[Callback]
+    run_dir: Path | None = None
+    run_state: Callable[[], RunState] | None = None  # for every checkpoint, whichever callback saves it
 
     @property
     def default_root_dir(self) -> str:

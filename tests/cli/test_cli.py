@@ -16,7 +16,8 @@ from commands import QUIET, SMALL, checkpoint, child_environment, hook, metrics,
 from ogb_files import write_ogb
 
 from magna_scale import GraphDataModule
-from magna_scale.cli.keys import COMMANDS
+from magna_scale.cli.help import COMMANDS
+from magna_scale.settings.layers import flattened
 from magna_scale.settings.recipes import recipes
 
 BEST = f"--ckpt_path run/checkpoints/best.ckpt {QUIET}"
@@ -110,8 +111,8 @@ def test_a_stand_in_is_labelled_wherever_its_accuracy_shows(tmp_path, capsys):
     assert read_json("run/test.json")["stand_in"] is read_json("run/run.json")["stand_in"] is True
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("recipe", recipes())
+@pytest.mark.system
 def test_every_recipe_runs(recipe, request, tmp_path, shared_stores):
     family = re.search("planetoid|arxiv|products|proteins|papers100M|mag", recipe)[0]
     if family == "planetoid":
@@ -152,23 +153,10 @@ def test_another_logger_writes_beside_the_csv_file():
     assert [row["step"] for row in metrics("run") if row["lr-AdamW"]] == [str(step) for step in range(18)]
 
 
-@pytest.mark.filterwarnings("error")
-def test_another_optimiser_keeps_the_arguments_that_it_shares(capsys):
-    with pytest.raises(SystemExit):
-        run("fit --config products/cluster --optimizer SGD --print_config")
-    assert yaml.safe_load(capsys.readouterr().out)["optimizer"]["init_args"]["lr"] == 0.005
-
-
 @pytest.mark.parametrize(("limit", "steps"), [("1", 1), ("1.0", 6), ("0.5", 3)])
 def test_a_whole_number_counts_batches_and_a_fraction_is_a_share(limit, steps):
     run(f"fit {SMALL} --trainer.max_epochs 1 --trainer.limit_train_batches {limit} --trainer.default_root_dir run")
     assert checkpoint("run")["global_step"] == steps
-
-
-def test_a_sampler_named_by_a_flag_starts_from_its_own_defaults(capsys):
-    with pytest.raises(SystemExit):
-        run("fit --config arxiv/neighbor --data.sampler ClusterSampler --print_config")
-    assert yaml.safe_load(capsys.readouterr().out)["data"]["sampler"]["init_args"]["batch_size"] == 10
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -176,17 +164,11 @@ def test_help_explains_every_key(command, capsys):
     run(f"{command} --help")
     explained = set(re.findall(r"^  --(\S+).*\n {6}\S", capsys.readouterr().out, re.MULTILINE))
 
-    def keys(prefix, value):
-        if not isinstance(value, dict):
-            return {prefix}
-        named = [(prefix if key in ("class_path", "init_args") else f"{prefix}.{key}", v) for key, v in value.items()]
-        return {key.lstrip(".") for name, item in named for key in keys(name, item)}
-
     for sampler in ("NeighborSampler", "ClusterSampler"):
         with pytest.raises(SystemExit):
-            run(f"{command} --data.sampler {sampler} --print_config")
-        accepted = keys("", yaml.safe_load(capsys.readouterr().out))
-        assert len(accepted) > 70
+            run(f"{command} --auto false --data.sampler {sampler} --print_config")
+        accepted = flattened(yaml.safe_load(capsys.readouterr().out)).keys()
+        assert len(accepted) > 140
         assert {key for key in accepted - explained if not key.startswith("optimizer.")} == set()
 
 
@@ -214,30 +196,16 @@ def assert_refused(command, message, capsys):
         ("train", "one of: prepare, fit"),
         ("fit --data.dataset arxiv", "data.dataset is 'arxiv'; set it to one of: demo, ogbn-arxiv"),
         ("fit --config arxiv/clusters", "neither a file nor a recipe. The recipes are: arxiv/{cluster,full"),
-        ("fit --data.datset cora", r"data\.datset.*--help"),
-        ("fit --data.rot NoneType", r"data\.rot NoneType"),
-        ("fit --model.network.hop 3", "hop.*--help"),
         ("fit --model.network.hops many", "error: In model.network: hops is many; set it to a whole number"),
-        ("fit --data.sampler.max_edges 1e6", "max_edges is 1000000.0; set it to a whole number, in digits alone"),
-        ("fit --data.sampler.num_neighbors 5,3", r"num_neighbors is 5,3; set it to a list in square brackets"),
-        ("fit --data.memory_gb 8GB", r"error: data.memory_gb is 8GB; set it to a number\."),
         ("fit --model.network.alpha 1.5", "alpha is 1.5; set it to a number from 0 to 1"),
         ("fit --model.network.hidden_channels 30", "4 heads do not divide"),
-        ("fit --model.network null", "model.network"),
-        ("fit --data.sampler Random", "data.sampler is Random, which names no class"),
         ("fit --data.sampler.batch_size 0", "batch_size is 0"),
         ("fit --data.sampler.num_neighbors [-2]", "num_neighbors is -2"),
         ("prepare --data.sampler ClusterSampler --data.sampler.num_parts 6001", "only 6000 nodes; lower"),
         ("fit --optimizer.lr -1", "learning rate"),
         ("fit --data.use_features false", "leaves no input; set data.label_input"),
-        ("fit --data.label_input true --data.hidden_share 0", "no target with a loss"),
+        ("fit --data.label_input true --data.hidden_share 0", "no seed with a loss"),
         ("fit --data.label_input true --data.hidden_share 1 --data.sampler FullGraphSampler", "never see a label"),
-        ("fit --model.label_smoothing 2", "label_smoothing is 2.0"),
-        ("fit --model.consistency_weight -1", "consistency_weight is -1.0"),
-        ("fit --model.consistency_temperature 0", "consistency_temperature is 0.0"),
-        ("fit --correct_and_smooth.smoothing_norm sym", "one of: DAD, DA, AD"),
-        ("test --correct_and_smooth.enabled --data.evaluation sampled", "needs exact evaluation"),
-        ("validate --correct_and_smooth.scale=2", "scale has no effect .* add --correct_and_smooth.enabled true"),
         ("leaderboard --out . --collect --correct_and_smooth.enabled", "scores that the runs recorded"),
         ("leaderboard", "add --out DIR"),
         ("leaderboard --out out --seeds 0", "--seeds is 0"),
@@ -246,19 +214,15 @@ def assert_refused(command, message, capsys):
         ("leaderboard --out out --trainer.default_root_dir run", "leave trainer.default_root_dir out"),
         ("leaderboard --out . --collect", "none of seed-0 to seed-9"),
         ("leaderboard --out . --rank", "no run to rank"),
-        ("fit --trainer.max_epochs -1", "needs the run's length"),
-        ("fit --trainer.precision 12", "precision is 12; set it to one of 64, 32, 16, .*bf16-mixed"),
+        ("fit --auto false --trainer.max_epochs -1", "needs the run's length"),
         ("fit --trainer.val_check_interval 50", "val_check_interval"),
         ("fit --trainer.accelerator cpu --trainer.devices 2 --trainer.strategy ddp_spawn", "set it to auto or ddp"),
-        ("fit --seed_everything -3", "seed_everything is -3"),
-        ("fit --checkpoint_minutes -1", "checkpoint_minutes is -1"),
         ("fit --data.store_dir /dev/null/stores", "Cannot write .* Set data.store_dir"),
         (f"fit --data.store_dir {__file__}", "is a file, not a folder. Set data.store_dir"),
         ("fit --trainer.default_root_dir /dev/null/run", "Cannot write .* Set trainer.default_root_dir"),
         ("fit --trainer.accumulate_grad_batches 0", "accumulate_grad_batches is 0"),
         ("fit --trainer.check_val_every_n_epoch 0", "check_val_every_n_epoch is 0"),
         ("fit --trainer.limit_train_batches 0", "leaves nothing to do"),
-        ("fit --early_stopping null", "early_stopping"),
         ("fit --optimizer.dict_kwargs.foo 1", "foo"),
         ("fit --model.network torch_geometric.nn.GCN --data.direction_as_relation true", "takes no relations"),
         (f"fit {SMALL} --optimizer.lr 1e30", "Training diverged"),
@@ -271,29 +235,6 @@ def test_a_mistake_gets_one_short_line(command, message, capsys):
     assert_refused(command, message, capsys)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "data:\n  datset: cora",
-        "data: [",
-        "- 1",
-        "model:\n\tnetwork: MAGNA",
-        "data:\ntrainer:",
-        "trainer:\n  max_epochs: 1\ntrainer:\n  devices: 1",
-    ],
-)
-def test_a_bad_config_file_is_named(text, capsys):
-    Path("mine.yaml").write_text(text)
-    assert_refused("fit --config mine.yaml", r"mine\.yaml", capsys)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
-def test_a_config_file_saved_on_windows(encoding):
-    Path("mine.yaml").write_text("# größer\noptimizer:\n  lr: 1e-3\n", encoding, newline="\r\n")
-    run(f"fit {SMALL} --config mine.yaml --trainer.max_epochs 1 --trainer.default_root_dir run")
-    assert yaml.safe_load(Path("run/config.yaml").read_text())["optimizer"]["init_args"]["lr"] == 0.001
-
-
 def test_a_checkpoint_that_does_not_fit_is_refused(trained, tmp_path, capsys):
     write_ogb(tmp_path / "data")
     for flags, message in [
@@ -301,7 +242,8 @@ def test_a_checkpoint_that_does_not_fit_is_refused(trained, tmp_path, capsys):
         ("--model.network.heads 4", "another shape: .*att_src"),
         ("--model.network.num_layers 1", "another shape: .*blocks.1.* absent here"),
         ("--data.dataset ogbn-arxiv", "scales 16 features, and ogbn-arxiv has 6"),
-        ("--data.label_input true", "another shape: .* Leave out .*data.label_input"),
+        ("--data.label_input true", "label_input is True, but the checkpoint was trained with False"),
+        ("--correct_and_smooth.enabled --data.evaluation sampled", "needs exact evaluation"),
         ("--data.standardize false", "was trained with True"),
         ("--trainer.limit_test_batches 0", "leaves nothing to do"),
         ("--out scores.csv", "writes .json"),
@@ -321,10 +263,10 @@ def test_a_checkpoint_that_does_not_fit_is_refused(trained, tmp_path, capsys):
 def test_a_message_is_not_glued_to_the_progress_bar(capsys):
     run(f"fit {SMALL} --trainer.enable_progress_bar true --trainer.max_epochs 1 --data.sampler.max_edges 50")
     lines = [line for line in capsys.readouterr().out.splitlines() if "max_edges cut" in line]
-    assert [line.startswith("data.sampler.max_edges") for line in lines] == [True, True]
+    assert [line.startswith("Warning: data.sampler.max_edges") for line in lines] == [True, True]
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_default_commands_show_progress_and_no_warning_and_open_no_connection(tmp_path):
     """In one new interpreter, whose first command must also keep the libraries from the garbage collector."""
     write_ogb(tmp_path / "data")

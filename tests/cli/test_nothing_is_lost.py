@@ -53,7 +53,7 @@ def test_no_output_replaces_an_input_or_a_runs_own_file_under_any_name(capsys):
     before = contents()
     tables = ["export/edges.csv", "graph/edges.csv", "hard.csv", "export/people/part-0.csv", "export/people/more.csv"]
     commands = [f"predict --out {out}" for out in [*tables, "soft.csv", "elsewhere/metrics.csv"]]
-    records = ["runs/graph/run.json", "runs/other/chosen.json", "runs/graph/validate.json", f"{store}/manifest.json"]
+    records = ["runs/graph/run.json", "runs/other/run.json", "runs/graph/validate.json", f"{store}/manifest.json"]
     commands += [f"test --out {out}" for out in records]
     commands += ["predict --config notes.csv.json --out notes.csv", "test --config notes.csv.json --out notes.csv.json"]
     shutil.copytree("graph", "later")
@@ -117,7 +117,6 @@ def predict_until_killed():
     main(["predict", *BEST.split(), "--out", "results/monday.csv"])
 
 
-@pytest.mark.slow
 def test_what_a_killed_predict_leaves_is_removed_by_the_next_and_a_live_ones_is_not():
     fork_call(predict_until_killed, -signal.SIGKILL)
     (left,) = Path("results").iterdir()

@@ -183,7 +183,7 @@ def test_files_that_change_during_a_resumed_run_do_not_reach_it(monkeypatch):
     save(nodes, edges)
     run(f"{FIT} --trainer.max_epochs 1")
     before, saved = read_json("run/run.json")["fingerprint"], checkpoint("run")
-    del saved["magna_scale"]["encoding"]  # as in an earlier release's, for which the graph is opened again
+    saved["magna_scale"]["encoding"]["fingerprint"] = None  # so that the graph is opened again
     torch.save(saved, "run/checkpoints/last.ckpt")
     monkeypatch.setattr(NodeClassifier, "setup", lambda *_, **__: save(nodes, edges[:100]))
     run(f"{FIT} --trainer.max_epochs 2")
@@ -241,7 +241,7 @@ def test_a_data_object_trains_and_its_checkpoint_serves_the_command_line(capsys)
     data = GraphDataModule.from_data(Data(demo.x, demo.edge_index, y=demo.y, edge_type=demo.edge_index[0] % 2))
     assert sum(map(len, data.graph.store.splits.values())) == 5000
     model = NodeClassifier(MAGNA(data.num_features, 16, 1, data.num_classes, num_relations=data.num_relations))
-    trainer = Trainer(max_epochs=3, accelerator="cpu", logger=False, enable_progress_bar=False)
+    trainer = Trainer(max_epochs=6, accelerator="cpu", logger=False, enable_progress_bar=False)
     trainer.fit(model, data)
     run(f"validate {QUIET} --ckpt_path {trainer.checkpoint_callback.best_model_path} --out .")
     assert read_json("validate.json")["accuracy"] == model.scores["accuracy"] > 0.5
@@ -249,7 +249,6 @@ def test_a_data_object_trains_and_its_checkpoint_serves_the_command_line(capsys)
     assert "set data.dataset to a graph without edge types" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_two_ranks_give_one_ranks_scores_and_embeddings(trained):
     two = f"{BEST} --data.chunk_size 64 --out two/"
     run(f"test {BEST}")

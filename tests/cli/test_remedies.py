@@ -16,11 +16,12 @@ from table_files import learnable, read, write, write_rows
 
 from magna_scale import GraphDataModule, InputError
 from magna_scale.cli import main
-from magna_scale.formats import prediction_files
+from magna_scale.inference import prediction_files
 from magna_scale.readers.tables import source
 
 FIT = (
-    f"fit {QUIET} --data.dataset graph --data.tables.category_columns [colour] --data.sampler FullGraphSampler "
+    f"fit {QUIET} --auto false --data.dataset graph --data.tables.category_columns [colour] "
+    "--data.sampler FullGraphSampler "
     "--model.network.hidden_channels 8 --model.network.heads 1 --trainer.max_epochs 2 --trainer.default_root_dir run"
 )
 BEST = f"{QUIET} --ckpt_path run/checkpoints/best.ckpt"
@@ -93,25 +94,23 @@ def test_results_on_another_graph_leave_the_runs_own(trained):
         assert len(list(Path("run").glob(f"{file.stem}-other-*{file.suffix}"))) == 1
 
 
-def test_wide_predictions_are_written_in_blocks(monkeypatch):
-    monkeypatch.setattr(prediction_files, "BLOCK_CELLS", 1)
-    graph, shares = GraphDataModule(write()).graph, np.random.default_rng(0).random((5000, 2), np.float32)
-    writer = prediction_files.PredictionsWriter(Path("p.parquet"), graph, None)
-    writer.add(np.arange(5000), shares, None)
-    writer.finish({})
-    assert [row[2] for row in predictions("p.parquet")] == shares.tolist()
-    assert duckdb.sql("SELECT max(row_group_num_rows) FROM parquet_metadata('p.parquet')").fetchall() == [(2048,)]
+def test_predictions_are_written_in_row_groups_of_a_bounded_size(trained, monkeypatch):
+    run(f"predict {BEST} --out whole.parquet")
+    monkeypatch.setattr(prediction_files, "ROW_GROUP_CELLS", 100)
+    run(f"predict {BEST} --out groups.parquet")
+    assert predictions("groups.parquet") == predictions("whole.parquet")
+    assert duckdb.sql("SELECT max(row_group_num_rows) FROM parquet_metadata('groups.parquet')").fetchall()[0][0] < 25
 
 
 @pytest.mark.parametrize("name", ["features", "id_text", "feature_mean"])
 def test_a_store_with_changed_bytes_is_refused(name, monkeypatch, capsys):
-    monkeypatch.setattr("magna_scale.settings.data.ALWAYS_VERIFIED", 0)
+    monkeypatch.setattr("magna_scale.settings.open_graph.ALWAYS_VERIFIED", 0)
     path = read(write()).path
     run(f"prepare --data.dataset {path}")
     np.load(path / f"{name}.npy", "r+")[1] += 1
     run(f"prepare --data.dataset {path}", status=2)
     assert "is damaged" in capsys.readouterr().err
-    monkeypatch.setattr("magna_scale.settings.data.ALWAYS_VERIFIED", 10**6)
+    monkeypatch.setattr("magna_scale.settings.open_graph.ALWAYS_VERIFIED", 10**6)
     with pytest.raises(InputError, match="is damaged"):
         read()
 
@@ -132,7 +131,6 @@ def convert_until_killed():
     main(["prepare", "--data.dataset", "graph"])
 
 
-@pytest.mark.slow
 def test_what_a_killed_conversion_leaves_is_removed_by_the_next():
     write()
     fork_call(convert_until_killed, -signal.SIGKILL)

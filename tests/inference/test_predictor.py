@@ -24,7 +24,7 @@ from magna_scale.graph.source import RawGraph
 from magna_scale.graph.store import Store
 from magna_scale.inference.evaluation import Request, evaluate
 from magna_scale.inference.exact.budget import Budget
-from magna_scale.inference.receptive_field import narrowed
+from magna_scale.inference.receptive_field import within_receptive_field
 from magna_scale.job.ranks import Ranks
 
 TABLES = f"fit {SMALL} --data.dataset graph --data.tables.category_columns [colour] --data.sampler.batch_size 64"
@@ -92,7 +92,7 @@ def test_the_data_frame_is_the_commands_csv_file(runs):
 
 def test_gaps_in_a_data_are_filled_as_in_training(runs):
     predictor, data = magna_scale.load(runs / "plain"), as_data(runs)
-    data.x[7, 0] = predictor._encoding.schema["means"][0]
+    data.x[7, 0] = predictor.encoding.schema["means"][0]
     expected = predictor.predict(data).probabilities
     data.x[7, 0] = torch.nan
     np.testing.assert_array_equal(predictor.predict(data).probabilities, expected)
@@ -101,7 +101,7 @@ def test_gaps_in_a_data_are_filled_as_in_training(runs):
 
 def test_a_graph_is_opened_again_only_once_it_has_changed(runs, monkeypatch):
     opened, construct = [], Graph.__init__
-    monkeypatch.setattr(Graph, "__init__", lambda self, *args: opened.append(self) or construct(self, *args))
+    monkeypatch.setattr(Graph, "__init__", lambda self, *a, **k: opened.append(self) or construct(self, *a, **k))
     predictor, data = magna_scale.load(runs / "plain"), as_data(runs)
     shutil.copytree(runs / "graph", "graph")
     first = [predictor.predict(graph, [name]).probabilities for graph, name in [("graph", "n5"), (data, 5)] * 2]
@@ -144,7 +144,7 @@ def test_the_part_that_reaches_some_nodes_gives_their_exact_outputs(name, symmet
     raw = RawGraph(random.normal(size=(count, 4)), np.arange(count) % 3, edges, splits, 3, True, {})
     graph, network = Graph(Store.in_memory("ring", raw, symmetrize), Encoding()), NETWORKS[name]().double().eval()
     whole = Request(graph, np.array([5, 6, 400]), 64, Budget())
-    part = narrowed(whole, network)
+    part = within_receptive_field(whole, network)
     assert part.graph.store.num_nodes < count / 2
     ours, theirs = (evaluate(network, request, Ranks(), width=3).values for request in (part, whole))
     torch.testing.assert_close(ours, theirs, rtol=1e-12, atol=1e-12)
@@ -152,8 +152,8 @@ def test_the_part_that_reaches_some_nodes_gives_their_exact_outputs(name, symmet
 
 def test_a_subclass_may_look_further_and_gets_the_whole_graph():
     request = Request(magna_scale.GraphDataModule().graph, np.array([0]), 64, Budget())
-    assert narrowed(request, MAGNA(16, 8, 1, 5, hops=1)) is not request
-    assert narrowed(request, type("Own", (MAGNA,), {})(16, 8, 1, 5, hops=1)) is request
+    assert within_receptive_field(request, MAGNA(16, 8, 1, 5, hops=1)) is not request
+    assert within_receptive_field(request, type("Own", (MAGNA,), {})(16, 8, 1, 5, hops=1)) is request
 
 
 @pytest.mark.parametrize("name", ["inputs", "smoothed", "gcn"])

@@ -73,7 +73,7 @@ def test_nodes_that_cannot_reach_a_wanted_one_in_time_are_passed_over(monkeypatc
     force_streaming(monkeypatch)
     monkeypatch.setattr("magna_scale.inference.exact.streaming._typical_seconds", lambda _: 1.0)
     weights = MAGNAConv.edge_weights
-    monkeypatch.setattr(MAGNAConv, "edge_weights", lambda *a: rows.append(a[3].num_nodes) or weights(*a))
+    monkeypatch.setattr(MAGNAConv, "edge_weights", lambda *a: rows.append(a[3].adjacency.num_nodes) or weights(*a))
     exact_logits(network, graph, np.array([9]), 500)
     assert sum(rows) == 2 + np.diff(graph.store.rowptr)[9]
 
@@ -207,7 +207,7 @@ def test_sampled_validation_leaves_the_other_commands_exact(capsys):
 
 def test_what_must_fit_in_memory_is_refused_where_it_cannot(monkeypatch, capsys):
     run(f"fit {QUIET} --model.network magna_scale.baselines.GCN --trainer.max_epochs 1 --trainer.default_root_dir run")
-    for module in ("inference.exact", "cli.commands.predict"):
+    for module in ("inference.exact.in_memory", "workflows.predict"):
         monkeypatch.setattr(f"magna_scale.{module}.machine_bytes", lambda: 1e5)
     for flags, message in [
         ("", "A GCN is evaluated exactly in one pass"),
@@ -248,12 +248,10 @@ def overflow_on_rank_one():
     dist.destroy_process_group()
 
 
-@pytest.mark.slow
 def test_an_overflow_on_one_rank_stops_them_all():
     fork_call(overflow_on_rank_one, ranks=2)
 
 
-@pytest.mark.slow
 def test_ranks_with_unequal_memory_go_by_the_least(tmp_path):
     write_ogb(tmp_path / "data")
     run(f"fit {SMALL} --data.dataset ogbn-arxiv --data.chunk_size 16 --trainer.default_root_dir run")
@@ -262,7 +260,6 @@ def test_ranks_with_unequal_memory_go_by_the_least(tmp_path):
     assert_close_results("many", "one")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ranks", "commands"),
     [(3, partial(on_several_ranks, device="cpu")), (2, on_pretend_gpus)],

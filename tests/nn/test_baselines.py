@@ -15,7 +15,8 @@ from magna_scale.ops.dropout import Dropout
 from magna_scale.ops.sparse import if_sparse
 from magna_scale.training.checkpoint_io import AtomicCheckpointIO
 
-RUN, BEST = f"{QUIET} --trainer.default_root_dir run", f"{QUIET} --ckpt_path run/checkpoints/best.ckpt"
+RUN = f"{QUIET} --auto false --trainer.default_root_dir run"
+BEST = f"{QUIET} --ckpt_path run/checkpoints/best.ckpt"
 OWN = """
 import torch
 from torch_geometric.nn import GCNConv, GraphConv

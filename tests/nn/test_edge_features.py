@@ -96,14 +96,14 @@ def multigraph():
     return Data(torch.randn(40, 3), edges, 9 + torch.randn(300, 2), torch.randint(2, (40,)), edge_type=types)
 
 
-def test_from_data_takes_edge_features_only_if_asked():
+def test_from_data_takes_edge_features_unless_told_not_to():
     graph = multigraph()
-    with_them = GraphDataModule.from_data(graph).graph.store.fingerprint
+    without = GraphDataModule.from_data(graph, edge_features=False).graph.store.fingerprint
     graph.edge_attr[3, 0] = torch.nan
     with pytest.raises(InputError, match="edge_attr: a feature in row 4 is NaN"):
-        GraphDataModule.from_data(graph, edge_features=True)
+        GraphDataModule.from_data(graph)
     del graph.edge_attr
-    assert GraphDataModule.from_data(graph).graph.store.fingerprint == with_them
+    assert GraphDataModule.from_data(graph).graph.store.fingerprint == without
 
 
 def test_two_ways_with_different_weights_stay_two_one_way_edges():
@@ -116,9 +116,9 @@ def test_two_ways_with_different_weights_stay_two_one_way_edges():
 def test_a_batch_has_all_parallel_edges_with_their_scaled_features(sampler):
     data = GraphDataModule.from_data(multigraph(), edge_features=True, standardize=True)
     whole = data.to_data()
-    visible = torch.isin(whole.edge_index, torch.tensor(data.split("train"))).all(0)
+    visible = torch.isin(whole.edge_index, torch.tensor(data.graph.split("train"))).all(0)
     torch.testing.assert_close(whole.edge_attr[visible].std(0, correction=0), torch.ones(2))
-    for batch in BatchLoader(data.graph, sampler, data.split("train"), seed=0):
+    for batch in BatchLoader(data.graph, sampler, data.graph.split("train"), seed=0):
         inside = torch.isin(whole.edge_index, batch.n_id).all(0)
         expected = torch.cat([whole.edge_index.T, whole.edge_attr], 1)[inside]
         assert sorted(torch.cat([batch.n_id[batch.edge_index.T], batch.edge_attr], 1).tolist()) == sorted(
@@ -154,7 +154,6 @@ def test_a_network_without_edge_features_runs_on_a_graph_that_has_them(capsys):
     assert predictor.predict(Data(graph.x, graph.edge_index)).probabilities.shape == (40, 2)
 
 
-@pytest.mark.slow
 def test_what_only_an_edge_feature_tells_is_learnt_with_it_alone():
     """A node's class is the sign of one of its six neighbors, whose edge is marked."""
     count = 600

@@ -139,7 +139,7 @@ def test_conv_fits_into_a_pyg_sequential():
     assert torch.equal(network(x, edge_index), conv(x, edge_index).relu())
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_torch_compile_works_as_the_first_call_of_a_process():
     script = """
 import torch
@@ -152,7 +152,6 @@ torch.testing.assert_close(*([out, *torch.autograd.grad(out.sum(), [*model.param
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.slow
 def test_the_model_imports_no_trainer():
     script = "import sys; from magna_scale import MAGNA; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()

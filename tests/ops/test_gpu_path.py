@@ -45,7 +45,6 @@ def launches(monkeypatch):
     return noted
 
 
-@pytest.mark.slow
 def test_rows_that_start_and_end_anywhere_in_a_chunk(monkeypatch):
     monkeypatch.setattr("magna_scale.ops.gpu.rows.CHUNK", 4)
     degrees = torch.tensor([4, 0, 8, 1, 3, 5, 0, 6, 2, 141, 0])  # the hub has more chunks than a block has lanes
@@ -54,7 +53,6 @@ def test_rows_that_start_and_end_anywhere_in_a_chunk(monkeypatch):
     assert_matches_dense(inputs(len(degrees), len(target), 2, 3), edge_index, torch.float32, "triton", hops=2)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("heads", "channels"), [(11, 3), (3, 130), (2, 1100)])
 def test_heads_that_take_several_programs(heads, channels, monkeypatch):
     monkeypatch.setattr("magna_scale.ops.gpu.rows.CHUNK", 4)
@@ -63,8 +61,8 @@ def test_heads_that_take_several_programs(heads, channels, monkeypatch):
     assert_matches_dense(tensors, edge_index, torch.float32, "triton", hops=2)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.system
 def test_every_kernel_compiles_and_no_new_size_compiles_again(architecture, tmp_path):
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path / "cache")}
     command = [sys.executable, REPOSITORY / "tests/ops/compile_kernels.py", str(architecture)]
@@ -176,14 +174,14 @@ def launch_without_a_driver():
         assert backends.choose("auto", torch.device("cuda", 0), torch.float32) is reference
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not INTERPRETED, reason="needs a machine on which Triton finds no driver")
+@pytest.mark.system
 def test_whatever_else_stops_triton_shows_before_the_first_step():
     assert "Using the slower reference backend" in fork_call(launch_without_a_driver, TRITON_INTERPRET="0")
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not INTERPRETED, reason="with a GPU, `make gpu` runs it at full size")
+@pytest.mark.system
 def test_the_gpu_benchmark_runs_and_its_peers_agree():
     report = fork_script("benchmarks/gpu.py", "--device=cpu", "--shrink=1000")
     assert [report.count(name) for name in ("PyG gather and scatter", "torch.sparse", "exact inference")] == [2, 2, 2]

@@ -268,7 +268,7 @@ print(sum(hop.stats.cache_hits.values()), sum(hop.stats.cache_misses.values()))
 """
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_one_head_uses_all_of_torchs_threads_repeats_exactly_and_compiles_once():
     environment = {**os.environ, "NUMBA_NUM_THREADS": "8", "OMP_WAIT_POLICY": "passive"}
     first, second = (

@@ -14,8 +14,9 @@ from ogb_files import write_ogb
 from torch_geometric.nn import SAGEConv
 from torch_geometric.utils import to_torch_csr_tensor, to_undirected
 
+pytestmark = pytest.mark.system
 
-@pytest.mark.slow
+
 def test_the_cpu_benchmark_compares_what_is_there_and_reports_what_is_missing(tmp_path):
     write_ogb(tmp_path, "ogbn-products")
     works = "--only", "operation", "neighbors", "fit", "inference"
@@ -42,7 +43,6 @@ def test_the_plain_graphsage_is_pygs(monkeypatch):
     torch.testing.assert_close(narrow(x.to_sparse_csr(), to_torch_csr_tensor(edges, size=20)), original(x, edges))
 
 
-@pytest.mark.slow
 def test_the_defaults_benchmark_scores_a_baseline_and_keeps_its_result(real_data):
     fork_script("benchmarks/defaults/table.py", real_data, "--graphs=cora", "--seeds=1", "--methods=GCN")
     result = read_json("runs/defaults/cora/GCN-0.json")

@@ -1,32 +1,46 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
-import subprocess
+import runpy
+import shutil
 from pathlib import Path
 
 import pytest
 import yaml
-from commands import QUIET, REPOSITORY, SMALL, child_environment, metrics, predictions, read_json, run
+from commands import QUIET, REPOSITORY, SMALL, predictions, read_json, run
 from ogb_files import write_ogb
 
-import magna_scale
+MANUAL = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [
+    *MANUAL,
+    *REPOSITORY.glob("docs/reference/*.md"),
+    REPOSITORY / "CHANGELOG.md",
+    REPOSITORY / "benchmarks/README.md",
+]
+SHORTER = "--trainer.max_epochs 40"
 
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+
+@pytest.fixture(autouse=True)
+def examples():
+    shutil.copytree(REPOSITORY / "examples", "examples")
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
 
 
+def run_commands(page, flags=""):
+    text = "".join(blocks(page, "sh"))
+    for command, fails in re.findall(r"(?m)^magna-scale (.*?)( \|\| true)?$", text):
+        trains = command.startswith(("fit", "tune"))
+        run(f"{command} {QUIET} {flags * trains}", status=2 * bool(fails))
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_examples_print_what_their_comments_say(page):
-    if page.name not in ("README.md", "targets.md"):  # whose commands have tests of their own
-        for command in re.findall(r"^magna-scale (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
-            run(f"{command} {QUIET}")
+def test_python_examples_print_what_their_comments_say():
     printed = []
     names = {"print": lambda *values: printed.append(" ".join(map(str, values)))}
-    for code in blocks(page, "python"):
+    for code in blocks("docs/python.md", "python"):
         printed.clear()
         exec(code, names)
         assert printed == re.findall(r"^print\(.*\)  # (.*)", code, re.MULTILINE) != []
@@ -34,57 +48,56 @@ def test_python_examples_print_what_their_comments_say(page):
 
 def test_the_readmes_commands_run(tmp_path):
     write_ogb(tmp_path / "data")
-    commands = re.findall(r"^magna-scale (.*)", "".join(blocks("README.md", "sh")), re.MULTILINE)
-    for command in commands:
-        run(f"{command} {QUIET} --data.sampler.num_parts 40")
+    run_commands("README.md", "--data.sampler.num_parts 40")
     assert Path("runs/arxiv/test.json").exists()
 
 
-def test_the_example_config_and_flags_run():
-    Path("example.yaml").write_text(*blocks("docs/training.md", "yaml"))
-    run(f"fit --config example.yaml {QUIET} --trainer.default_root_dir example")
-    assert max(float(row["val_accuracy"]) for row in metrics("example")) > 0.9
-    table = re.findall(r"^\|[^|`]*(?:`\S+`)? \| `(--.*)` \|$", (REPOSITORY / "docs/training.md").read_text(), re.M)
-    assert len(table) == 7
-    for flags in table:
-        run(f"fit {SMALL} --trainer.max_epochs 1 {flags}")
-
-
-@pytest.mark.slow
 def test_a_newcomer_gets_from_two_files_to_predictions():
-    script = "".join(blocks("docs/own-graph.md", "sh"))
-    printed = subprocess.check_output(["bash", "-ec", script], env=child_environment(), text=True)
-    assert re.search(r"^a06,honest,.*^b06,fraud,", printed, re.MULTILINE | re.DOTALL)
+    run_commands("docs/quick-start.md")
+    assert re.search(r"^a06,honest,.*^b06,fraud,", Path("predictions.csv").read_text(), re.MULTILINE | re.DOTALL)
     assert predictions("later.parquet")[-1][:2] == ("c01", "fraud")
 
 
-@pytest.mark.slow
-def test_the_examples_of_other_targets_run():
-    for line in "".join(blocks("docs/targets.md", "sh")).splitlines():
-        if line.startswith("magna-scale "):
-            run(f"{line.removeprefix('magna-scale ')} {QUIET}")
-        else:
-            subprocess.run(["bash", "-ec", line], check=True)
+def test_prepare_prints_the_config_of_the_example(capsys):
+    run_commands("docs/own-graph.md", SHORTER)
+    printed = yaml.safe_load(capsys.readouterr().err.partition("as --config:\n\n")[2].partition("\n\n")[0])
+    assert printed["data"]["tables"] == yaml.safe_load(Path("examples/forum.yaml").read_text())["data"]["tables"]
+    assert read_json("runs/forum/test.json")["accuracy"] > 0.9
+
+
+def test_the_examples_of_other_inputs_and_tasks_run():
+    assert blocks("docs/inputs.md", "yaml") == [Path("examples/market.yaml").read_text()]
+    run_commands("docs/inputs.md", SHORTER)
     assert read_json("runs/town/test.json")["r2"] > 0.7
     assert 700 < float(Path("rents.csv").read_text().split(",")[-1]) < 1200
     assert Path("genres.csv").read_text().splitlines()[1].startswith('0,"[""action"", ""drama""]",')
-
-
-@pytest.mark.slow
-def test_the_examples_of_other_inputs_run(capsys):
-    for block in blocks("docs/inputs.md", "sh"):
-        subprocess.run(["bash", "-ec", re.sub(r"(?m)^magna-scale .*", "", block)], check=True)
-        for command, fails in re.findall(r"(?m)^magna-scale (.*?)( \|\| true)?$", block):
-            run(f"{command} {QUIET}", status=2 * bool(fails))
-    printed = yaml.safe_load(capsys.readouterr().err.partition("as --config:\n\n")[2].partition("\n\n")[0])
-    assert printed["data"]["tables"] == yaml.safe_load(Path("forum.yaml").read_text())["data"]["tables"]
-    assert read_json("runs/forum/test.json")["accuracy"] > 0.9
     assert Path("users.csv").read_text().splitlines()[-1].startswith("199,user,stays,")
 
 
-def test_every_public_name_is_documented():
-    page = (REPOSITORY / "docs/python.md").read_text()
-    assert [name for name in magna_scale.__all__ if not re.search(rf"`(magna_scale\.)?{name}\b", page)] == []
+def test_the_commands_of_scoring_run():
+    run_commands("docs/scoring.md", "--trainer.max_epochs 2")
+    assert {"validate.json", "test.json", "analysis.html"} < {path.name for path in Path("runs/demo").iterdir()}
+    assert read_json("smoothed.json")["correct_and_smooth"]
+
+
+def test_the_commands_configs_and_flags_of_training_run(monkeypatch):
+    monkeypatch.setattr("magna_scale.workflows.tune.study.FINALS", [(1, 1)])
+    config, space = blocks("docs/training.md", "yaml")
+    Path("example.yaml").write_text(config)
+    Path("space.yaml").write_text(space)
+    for command in re.findall(r"(?m)^magna-scale (.*)", "".join(blocks("docs/training.md", "sh"))):
+        run(f"{command} {QUIET} --trainer.max_epochs 2" + " --trials 2 --space space.yaml" * command.startswith("tune"))
+    assert read_json("runs/best/run.json")["finished"]
+    table = re.findall(r"^\|[^|`]*(?:`\S+`)? \| `(--.*)` \|$", (REPOSITORY / "docs/training.md").read_text(), re.M)
+    assert len(table) == 8
+    for flags in [*table, "--config example.yaml"]:
+        run(f"fit {SMALL} {flags} --trainer.max_steps 1")
+
+
+def test_the_reference_is_what_the_code_says():
+    generator = runpy.run_path(str(REPOSITORY / "docs/reference/generate.py"))
+    for file, page in generator["PAGES"].items():
+        assert (REPOSITORY / "docs/reference" / file).read_text(encoding="utf-8") == page(), "run `make docs`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

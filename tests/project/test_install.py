@@ -11,6 +11,8 @@ from commands import REPOSITORY, SMALL, read_json
 
 from magna_scale.settings.recipes import recipes
 
+pytestmark = pytest.mark.system
+
 
 def call(*command, **options):
     return subprocess.check_output([str(word) for word in command], text=True, **options)
@@ -20,7 +22,6 @@ def installed_files(site):
     return {path.relative_to(site): path.read_bytes() for path in site.glob("magna_scale/**/*") if path.is_file()}
 
 
-@pytest.mark.slow
 def test_a_copy_from_a_wheel_or_from_git_trains_and_finds_its_recipes(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     ignore = shutil.ignore_patterns("__pycache__")

@@ -1,4 +1,4 @@
-"""The scripts behind docs/paper.md."""
+"""The scripts behind benchmarks/README.md."""
 
 import importlib
 import subprocess
@@ -15,7 +15,11 @@ from slurm_cluster import wait_for
 from torch_geometric.nn import ChebConv, GraphUNet
 from torch_geometric.utils import remove_self_loops, to_undirected
 
-from magna_scale.cli.trainer_config import TrainerConfig
+from magna_scale.formats.config_files import read_config
+from magna_scale.settings.resolve import resolve
+from magna_scale.training.experiment import training_parser
+
+pytestmark = pytest.mark.system
 
 
 @pytest.fixture
@@ -31,7 +35,6 @@ def planetoid(script, *flags):
     return [sys.executable, REPOSITORY / "benchmarks/planetoid" / script, *flags, *brief, "--out=out"]
 
 
-@pytest.mark.slow
 def test_a_stopped_table_leaves_no_worker_and_runs_nothing_twice():
     command = planetoid("table.py", "--datasets=cora", "--seeds=1", "--tables", "recipes", "paper")
     with subprocess.Popen(command, stdout=subprocess.PIPE) as script:
@@ -50,7 +53,6 @@ def test_a_stopped_table_leaves_no_worker_and_runs_nothing_twice():
     assert f"| No diffusion | 1 | {100 * ablated['test']:.1f} ± 0.0 | 83.0 |" in Path("out/table.md").read_text()
 
 
-@pytest.mark.slow
 def test_a_study_plots_each_line():
     assert subprocess.check_output(planetoid("studies.py", "reach", "--seeds=1"), text=True).count("±") == 10
     assert "K blocks of one hop" in Path("out/reach.svg").read_text()
@@ -82,9 +84,8 @@ def test_pooling_densely_gives_pygs_graph_unet(script, graph):
 def test_each_baselines_row_builds_its_network(script):
     for row in script("table").TABLES["baselines"]:
         setting = row.setting("cora", 1)
-        flags = [f"--{key}={value}" for key, value in setting.keys.items()]
-        config = TrainerConfig("fit", [f"--config={setting.recipe}", *flags]).config
-        assert config.model.network.class_path.endswith(row.name.replace("-", "").replace(" ", ""))
+        settings = resolve(training_parser(), [read_config(setting.recipe), setting.keys])
+        assert settings["model.network"].endswith(row.name.replace("-", "").replace(" ", ""))
 
 
 def test_lgcn_takes_each_channels_largest_values(script, graph):
@@ -94,9 +95,7 @@ def test_lgcn_takes_each_channels_largest_values(script, graph):
     torch.testing.assert_close(networks.largest(matrix, x, 8), expected)
 
 
-@pytest.mark.parametrize(
-    "name", ["Chebyshev", "DualGCN", "LGCN", "GraphUNet", pytest.param("DiffusionGCN", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", ["Chebyshev", "DualGCN", "LGCN", "GraphUNet", "DiffusionGCN"])
 def test_every_weight_of_a_baseline_gets_a_gradient(script, graph, name):
     network = getattr(script("networks"), name)(6, 3)
     network(*graph).square().sum().backward()

@@ -14,7 +14,7 @@ from commands import QUIET, REPOSITORY, SMALL, assert_same_run, checkpoint, chil
 from forks import fork
 from slurm_cluster import Cluster, wait_for, why_unavailable
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.system
 
 ONE_CORE = "--cpus-per-task=1"
 TWO_NODES = f"{ONE_CORE} --nodes=2 --ntasks-per-node=1 --gpus-per-node=1"

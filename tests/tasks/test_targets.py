@@ -21,7 +21,8 @@ from torchmetrics.functional import mean_absolute_error, mean_squared_error, r2_
 
 import magna_scale
 from magna_scale import MAGNA, GraphDataModule, InputError, NodeModel, Tables
-from magna_scale.inference.smoothing import CorrectAndSmooth
+from magna_scale.inference.smoothing import correct_and_smooth
+from magna_scale.settings.sections import SmoothingSettings
 from magna_scale.tasks.multilabel import Multilabel
 from magna_scale.tasks.regression import Regression
 from magna_scale.tasks.scores import joined, scores_of
@@ -122,7 +123,9 @@ def test_targets_that_suit_another_task_get_a_warning(cells, task, other):
 def test_smoothing_keeps_a_labels_probability_whatever_the_degree():
     star = Data(torch.ones(9, 1), torch.tensor([[0] * 8, [*range(1, 9)]]), y=torch.ones(9, 1))
     graph = GraphDataModule.from_data(star, task="multilabel").graph
-    smoothed = CorrectAndSmooth(0, 0.5, "DAD", None, 5, 0.8, "DAD")(graph, torch.ones(9, 1), torch.device("cpu"))
+    smoothed = correct_and_smooth(
+        SmoothingSettings(True, 0, 0.5, "DAD", None, 5, 0.8, "DAD"), graph, torch.ones(9, 1), torch.device("cpu")
+    )
     torch.testing.assert_close(smoothed, torch.ones(9, 1))
 
 
@@ -253,7 +256,6 @@ def test_a_gpu_trains_with_every_method_and_never_waits(task):
     assert read_json("gpu.json")["loss"] == pytest.approx(read_json("run/test.json")["loss"], rel=1e-3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("task", COLUMNS)
 def test_two_ranks_score_as_one_does(task):
     write_graph()
@@ -263,11 +265,9 @@ def test_two_ranks_score_as_one_does(task):
     assert {name: alone[name] for name in best} == pytest.approx(best, rel=1e-4)
 
 
-@pytest.mark.slow
 def test_searches_and_reports_prefer_a_lower_error(monkeypatch):
     write_graph()
     flags = f"{flags_of('regression')} --model.monitor rmse --trainer.max_epochs 4"
-    monkeypatch.setattr("magna_scale.cli.commands.leaderboard._call", lambda _, *words: run(" ".join(words)))
     run(f"leaderboard {flags} --seeds 1 --out runs/good")
     report = read_json("runs/good/report.json")
     assert (report["metric"], report["test"]["mean"]) == ("rmse", read_json("runs/good/seed-0/test.json")["rmse"])

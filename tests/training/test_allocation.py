@@ -105,7 +105,7 @@ def test_a_gpu_that_torch_cannot_use_is_warned_of_or_refused(unusable_gpu, monke
     monkeypatch.setenv("SLURM_GPUS_ON_NODE", "1")
     run(f"{fit} --trainer.accelerator auto", status=2)
     messages.append(capsys.readouterr().err)
-    for message, start in zip(messages, ["Warning: running on the CPU", "This machine has", "SLURM gave"], strict=True):
+    for message, start in zip(messages, ["running on the CPU", "This machine has", "SLURM gave"], strict=True):
         assert [part in message for part in (start, unusable_gpu, "driver 580", "whl/cu126")] == [True] * 4
     run(f"{fit} --trainer.accelerator cpu")
     assert "GPU" not in capsys.readouterr().out

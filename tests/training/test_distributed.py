@@ -39,12 +39,11 @@ def assert_gloo_ends_before_python(output):
     assert set(re.findall(r"(\d+) gloo threads at exit", output)) == {"0"}
 
 
-@pytest.mark.slow
 def test_two_ranks_give_the_gradient_of_the_mean_over_both_batches(tmp_path):
     write_ogb(tmp_path / "data")
     sampler = "--data.sampler ClusterSampler --data.sampler.num_parts 41 --data.sampler.batch_size 1"
     still = "--optimizer.lr 0 --trainer.max_epochs 1 --data.dataset ogbn-arxiv --trainer.default_root_dir run"
-    output = fork(f"fit {QUIET} {still} {sampler} {hook('Record', prefix='rank')}", ranks=2)
+    output = fork(f"fit {QUIET} --auto false {still} {sampler} {hook('Record', prefix='rank')}", ranks=2)
     assert "Ranks: 2 on cpu. Effective batch size: 2 parts." in output
     assert output.count("Converting") == 1
     assert "warn" not in output.lower()
@@ -65,7 +64,6 @@ def test_two_ranks_give_the_gradient_of_the_mean_over_both_batches(tmp_path):
             torch.testing.assert_close(step["gradient"], expected)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ranks", "flags"),
     [(2, "--data.chunk_size 16"), (4, "--data.chunk_size 50"), (2, "--data.evaluation sampled")],
@@ -86,7 +84,7 @@ def test_ranks_score_each_node_once_and_predict_as_one_rank_does(tmp_path, ranks
     assert predictions("many/predictions.parquet") == predictions("one/predictions.parquet")
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_two_ranks_interrupted_in_every_way_end_as_the_unbroken_run():
     fit = f"{FIT} --trainer.devices 2 --trainer.max_epochs 5 {hook('Slow', rank=1, seconds=0.05)}"
     port = free_port()
@@ -110,7 +108,13 @@ def test_two_ranks_interrupted_in_every_way_end_as_the_unbroken_run():
     assert_same_run("run", unbroken)
 
 
-@pytest.mark.slow
+def test_two_ranks_that_are_interrupted_end_as_the_unbroken_run():
+    fork(f"{FIT} --trainer.default_root_dir unbroken", ranks=2)
+    fork(f"{FIT} {hook('Signal', name='SIGTERM', step=6, rank=1)}", 143, ranks=2)
+    fork(FIT, ranks=2)
+    assert_same_run("run", "unbroken")
+
+
 def test_the_number_of_ranks_may_change_mid_epoch():
     run(f"{FIT} {hook('Record', prefix='whole')} --trainer.default_root_dir whole")
     whole = torch.load("whole0.pt")
@@ -130,7 +134,6 @@ def test_the_number_of_ranks_may_change_mid_epoch():
     assert batches == [step["nodes"] for step in whole[9:]]
 
 
-@pytest.mark.slow
 def test_ranks_that_cannot_connect_name_the_variable_that_helps():
     command = partial(main, [*FIT.split(), "--trainer.devices=2"])
     output = fork_call(command, status=2, ranks=2, GLOO_SOCKET_IFNAME="absent0")
@@ -145,7 +148,6 @@ def print_timeouts():
     atexit._run_exitfuncs()
 
 
-@pytest.mark.slow
 def test_ranks_wait_for_each_other_as_long_as_the_strategy_says():
     assert fork_call(print_timeouts, ranks=2).count("6:00:00") == 2
 
@@ -161,6 +163,5 @@ def fail_alone_and_hang_at_exit():
             atexit._run_exitfuncs()
 
 
-@pytest.mark.slow
 def test_a_rank_that_fails_alone_does_not_wait_for_the_others_at_exit():
     fork_call(fail_alone_and_hang_at_exit, status=-signal.SIGALRM, ranks=2)

@@ -47,7 +47,9 @@ def probabilities(model, *arguments, **options):
 
 def as_an_earlier_release_wrote_it():
     saved = torch.load("own.ckpt")
-    del saved["magna_scale"]["encoding"], saved["magna_scale"]["seen"]
+    scaling = torch.tensor(saved["magna_scale"].pop("encoding")["scaling"])
+    saved["Renamed"] = {"seed": 0, "scaling": scaling, "schema": None}
+    del saved["magna_scale"]["seen"]
     saved["magna_scale"]["format_version"] = 2
     torch.save(saved, "own.ckpt")
 
@@ -87,16 +89,14 @@ def test_a_bare_loader_of_another_encoding_is_refused(evaluation):
         probabilities(model, GraphDataModule.from_data(graph("two"), standardize=True).predict_dataloader())
 
 
-@pytest.mark.parametrize("flags", [{}, {"standardize": False}])
-def test_features_that_were_scaled_by_hand_are_not_scaled_again(flags, caplog):
-    model, expected = train(standardize=True)
+def test_features_that_to_data_has_scaled_are_not_scaled_again():
+    model, _ = train(standardize=True)
     scaled = GraphDataModule.from_data(graph(), standardize=True).to_data()
-    data = GraphDataModule.from_data(scaled, **flags)
-    torch.testing.assert_close(probabilities(model, data), expected)
-    assert ("look scaled already" in caplog.text) == (not flags)
-    torch.testing.assert_close(probabilities(model, data.predict_dataloader()), expected)
     with pytest.raises(InputError, match="pass the raw features"):
-        magna_scale.load("own.ckpt").predict(scaled)
+        probabilities(model, GraphDataModule.from_data(scaled))
+    with pytest.raises(InputError, match="pass the raw features"):
+        magna_scale.load("own.ckpt").predict(scaled.clone())
+    assert len(magna_scale.load("own.ckpt").predict(GraphDataModule.from_data(graph()).to_data()).ids) == 200
 
 
 def test_a_network_from_a_users_own_loader_gets_its_edges_as_given():
@@ -138,7 +138,7 @@ def test_a_data_module_serves_each_classifier_by_its_own_encoding():
     for model, rows in [(scaled, expected), (raw, unscaled), (scaled, expected)]:
         torch.testing.assert_close(probabilities(model, data), rows)
     trainer().fit(fresh := NodeClassifier(MAGNA(10, 8, 1, 2)), data)
-    assert (fresh._encoding.num_classes, fresh._encoding.scaling) == (2, None)
+    assert (fresh.trained_encoding.num_classes, fresh.trained_encoding.scaling) == (2, None)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """The commands on one GPU and on two. They are pretend ones, unless a test takes ``gpus`` and the machine has some."""
 
 import os
-import shlex
 import shutil
 from contextlib import chdir, nullcontext
 from pathlib import Path
@@ -18,7 +17,6 @@ from pytorch_lightning import Callback, Trainer
 
 from magna_scale import MAGNA, Adjacency, GraphDataModule, NeighborSampler, NodeClassifier
 from magna_scale.baselines import GCN
-from magna_scale.cli.commands import leaderboard
 from magna_scale.graph.graph import Graph
 from magna_scale.inference.exact import budget
 from magna_scale.inference.exact import in_memory as exact
@@ -90,7 +88,6 @@ def test_every_command_on_one_gpu_gives_the_cpus_results(tiny, gpus, capsys):
 
 
 def test_the_leaderboard_on_one_gpu_reports_its_hardware_and_tf32(tiny, monkeypatch):
-    monkeypatch.setattr(leaderboard, "_call", lambda seed, *words: run(shlex.join(words)))
     with pretend_gpus():
         run(f"leaderboard {TINY} {GPU} {SMOOTH} --tf32 true --trainer.max_epochs 1 --seeds 1 --out out")
     report = read_json("out/report.json")
@@ -122,9 +119,8 @@ def test_without_dropout_a_gpu_trains_as_the_cpu_does(tiny, flags):
 
 @pytest.mark.triton
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
-@pytest.mark.slow
 def test_a_gpu_run_learns_and_its_checkpoint_scores_alike_on_the_cpu(gpus, precision):
-    network = "--model.network.hidden_channels 16 --model.network.heads 1 --optimizer.lr 0.02"
+    network = "--auto false --model.network.hidden_channels 16 --model.network.heads 1 --optimizer.lr 0.02"
     network += " --trainer.max_epochs 12 --trainer.check_val_every_n_epoch 12"
     with gpus():
         run(f"fit {GPU} {network} --trainer.precision {precision} --trainer.default_root_dir run")
@@ -201,7 +197,6 @@ def two_gpus(tmp_path_factory):
     return folder
 
 
-@pytest.mark.slow
 def test_two_gpus_score_as_the_cpu_does_with_resident_and_with_streamed_rows(two_gpus, monkeypatch):
     monkeypatch.chdir(two_gpus)
     for index, flags in enumerate(["", SMOOTH, "--data.evaluation sampled"]):
@@ -210,7 +205,6 @@ def test_two_gpus_score_as_the_cpu_does_with_resident_and_with_streamed_rows(two
             assert_same_results(f"{rows}{index}", f"cpu{index}")
 
 
-@pytest.mark.slow
 def test_a_run_on_two_gpus_resumes_there_or_on_one_cpu(two_gpus, monkeypatch):
     monkeypatch.chdir(two_gpus)
     assert_same_run("two", "run")
@@ -219,7 +213,6 @@ def test_a_run_on_two_gpus_resumes_there_or_on_one_cpu(two_gpus, monkeypatch):
     assert [row["step"] for row in metrics("to_cpu")] == ["2", "5", "10"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_step_on_two_gpus_never_waits_and_exchanges_only_counts_and_gradients(two_gpus, rank):
     steps = read_json(two_gpus / f"events{rank}.json")

@@ -44,7 +44,7 @@ def test_a_target_has_its_label_as_input_or_in_the_loss_and_never_both(sampler):
 
 def test_without_features_the_network_learns_from_labels_and_edges():
     flags = "--data.use_features false --data.label_input true --data.standardize true --trainer.max_epochs 8"
-    run(f"fit {QUIET} {flags} --trainer.default_root_dir run")
+    run(f"fit {QUIET} --auto false {flags} --trainer.default_root_dir run")
     run(f"test --ckpt_path run/checkpoints/best.ckpt {QUIET}")
     assert NodeClassifier.load_from_checkpoint("run/checkpoints/best.ckpt").network.in_channels == 5
     assert read_json("run/test.json")["accuracy"] > 0.8
@@ -86,7 +86,7 @@ def expected_gradient(model, batches, smoothing, weight, temperature, passes):
     return torch.cat([gradient.flatten() for gradient in torch.autograd.grad(loss, [*model.parameters()])])
 
 
-@pytest.mark.parametrize(("ranks", "passes", "warmup"), [(1, 3, 8), pytest.param(2, 2, 0, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("ranks", "passes", "warmup"), [(1, 3, 8), (2, 2, 0)])
 def test_the_gradient_is_that_of_both_losses_over_all_ranks_nodes(tmp_path, ranks, passes, warmup):
     write_ogb(tmp_path / "data")
     data = "--data.dataset ogbn-arxiv --data.label_input true --data.sampler ClusterSampler --data.sampler.num_parts 21"
@@ -97,7 +97,7 @@ def test_the_gradient_is_that_of_both_losses_over_all_ranks_nodes(tmp_path, rank
     run(command) if ranks == 1 else fork(command, ranks=2)
 
     model = NodeClassifier.load_from_checkpoint("run/checkpoints/last.ckpt")
-    assert (model.label_smoothing, model.consistency_weight, model.consistency_temperature) == (0.2, 3, 0.4)
+    assert (model.options.label_smoothing, model.options.consistency_weight) == (0.2, 3)
     torch.manual_seed(0)
     batches = list(GraphDataModule("ogbn-arxiv", sampler=ClusterSampler(21, 1), label_input=True).train_dataloader())
     assert any((batch.y < 0).all() for batch in batches)

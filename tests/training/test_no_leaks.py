@@ -87,7 +87,8 @@ def test_held_out_rows_shape_no_statistic_vocabulary_or_choice_even_where_traini
     plain, changed = (checkpoint(f"runs/{name}")["magna_scale"]["encoding"] for name in ("plain", "changed"))
     assert plain.pop("fingerprint") != changed.pop("fingerprint")
     assert plain == changed
-    assert read_json("runs/plain/chosen.json") == read_json("runs/changed/chosen.json")
+    configs = [Path("runs", name, "config.yaml").read_text().replace(name, "") for name in ("plain", "changed")]
+    assert configs[0] == configs[1]
 
 
 def test_unlabelled_nodes_help_few_training_nodes_size_a_column_unless_their_value_is_wild():
@@ -145,7 +146,7 @@ def test_unlabelled_nodes_and_other_types_stay_in_their_periods():
     )
     data = GraphDataModule("graph", tables=keys)
     for module in (data, GraphDataModule(str(data.graph.store.path))):
-        starts = [module.graph_for(split).store.type_starts for split in ("train", "valid", "test")]
+        starts = [module.graph.visible_to(split).store.type_starts for split in ("train", "valid", "test")]
         assert starts == [[0, 3, 5], [0, 5, 8], [0, 7, 11]]
 
 
@@ -272,7 +273,7 @@ def test_a_label_that_the_checkpoint_lacks_counts_as_missed():
 @pytest.mark.parametrize(
     ("task", "usual", "other"), [("multiclass", "cat", "dog"), ("multilabel", "a;b", "a"), ("regression", 5, 6)]
 )
-@pytest.mark.parametrize("command", ["prepare", FIT, f"{FIT} --model.network MAGNA"], ids=["prepare", "fit", "recipe"])
+@pytest.mark.parametrize("command", ["prepare", FIT, f"{FIT} --auto false"], ids=["prepare", "fit", "recipe"])
 def test_training_labels_that_are_all_alike_are_refused(task, usual, other, command, capsys):
     nodes, edges = tables()
     save(nodes.assign(label=np.where((nodes.split != "train") & (nodes.id % 2 == 0), other, usual)), edges)

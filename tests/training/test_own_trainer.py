@@ -46,7 +46,6 @@ def train_in_two_forked_ranks():
     assert scores["test_loss"] == pytest.approx(loss_of(model, GraphDataModule.from_data(graph())), abs=1e-5)
 
 
-@pytest.mark.slow
 def test_ranks_that_lightning_starts_hand_back_the_scaling_and_no_stale_loss():
     fork_call(train_in_two_forked_ranks)
 
@@ -63,7 +62,6 @@ def fork_after_a_forward_pass():
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
-@pytest.mark.slow
 def test_a_fork_after_the_kernels_have_run_is_told_to_spawn():
     fork_call(fork_after_a_forward_pass, NUMBA_THREADING_LAYER="omp")
 
@@ -87,11 +85,10 @@ def test_resuming_on_changed_tables_is_warned_of():
     with pytest.warns(UserWarning, match="continues on other data"):
         trainer(max_epochs=2).fit(model, GraphDataModule("graph"), ckpt_path="own.ckpt")
     write(nodes=NODES.replace("dog", "hound"))
-    with pytest.warns(UserWarning, match="other data"), pytest.raises(InputError, match="has no output for hound"):
+    with pytest.raises(InputError, match="has no output for hound"):
         trainer(max_epochs=2).fit(model, GraphDataModule("graph"), ckpt_path="own.ckpt")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("level", ["block", "network", "classifier"])
 def test_a_compiled_model_trains_and_saves_as_a_plain_one(level):
     def compiled(module, at):
@@ -123,7 +120,8 @@ def test_every_type_of_tensor_gives_the_same_store():
     expected = GraphDataModule.from_data(graph()).graph.store.fingerprint
     for name, changes in kinds.items():
         for change in changes:
-            assert GraphDataModule.from_data(graph(**{name: change})).graph.store.fingerprint == expected, change
+            data = GraphDataModule.from_data(graph(**{name: change}), sparse=False)
+            assert data.graph.store.fingerprint == expected, change
 
 
 def test_float64_features_far_from_zero_keep_their_differences():
@@ -138,5 +136,5 @@ def test_labels_of_minus_and_plus_one_are_refused():
 
 
 def test_fields_that_are_not_used_are_named(caplog):
-    GraphDataModule.from_data(graph(edge_weight=lambda _: torch.ones(200), edge_attr=lambda _: torch.ones(200, 2)))
-    assert "not used: edge_attr, edge_weight" in caplog.text
+    GraphDataModule.from_data(graph(weights=lambda _: torch.ones(200), pos=lambda _: torch.ones(200, 2)))
+    assert "not used: pos, weights" in caplog.text

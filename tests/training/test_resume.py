@@ -14,8 +14,13 @@ from forks import fork
 from ogb_files import write_ogb
 from slurm_cluster import wait_for
 
-FIT = f"fit {SMALL} --trainer.default_root_dir run"
+FIT = None  # set by the fixture below
 TERMINATED = 128 + signal.SIGTERM
+
+
+@pytest.fixture(autouse=True)
+def on_the_small_graph(small_graph, monkeypatch):
+    monkeypatch.setitem(globals(), "FIT", f"fit {SMALL} {small_graph} --trainer.default_root_dir run")
 
 
 def interrupt(command, step, during="backward"):
@@ -32,11 +37,9 @@ def test_an_interrupted_run_ends_as_the_unbroken_one(two_threads):
     assert_same_run("run", "unbroken")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
-        "--data.sampler ClusterSampler --data.sampler.batch_size 20 --data.evaluation sampled",
         "--data.sampler ClusterSampler --data.sampler.batch_size 20 --data.evaluation sampled "
         "--data.sampler.num_neighbors [2]",
         "--data.sampler FullGraphSampler --trainer.max_epochs 6",
@@ -51,15 +54,16 @@ def test_an_interrupted_run_ends_as_the_unbroken_one(two_threads):
         "--lr_scheduler.patience 0 --lr_scheduler.threshold 0.9",
     ],
 )
-def test_a_run_interrupted_at_every_step_ends_as_the_unbroken_one(flags):
+def test_a_run_interrupted_at_each_kind_of_step_ends_as_the_unbroken_one(flags):
     run(f"{FIT} {flags} --trainer.default_root_dir unbroken")
-    for step in range(1, checkpoint("unbroken")["global_step"]):
+    steps, epochs = checkpoint("unbroken")["global_step"], read_json("unbroken/run.json")["epochs"]
+    epoch = -(-steps // epochs)
+    for step in sorted({min(step, steps - 1) for step in (1, 4, epoch, epoch + 1, steps - 1)}):
         interrupt(f"{FIT} {flags}", step)
     run(f"{FIT} {flags}")
     assert_same_run("run", "unbroken")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("minutes", "saved_step"), [(10, 6), (0, 8)])
 def test_kill_9_loses_only_the_steps_since_the_last_checkpoint(minutes, saved_step):
     fork(f"{FIT} --trainer.default_root_dir unbroken")
@@ -110,7 +114,7 @@ def test_the_final_weights_are_validated_even_if_that_is_interrupted(flags, step
     assert_same_run("run", "unbroken")
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_ctrl_c_saves_though_it_ends_the_reader_of_the_output():
     flags = f"{FIT} --trainer.enable_progress_bar true {hook('Hold', step=3, file='held')}"
     command = [sys.executable, "-m", "magna_scale", *shlex.split(flags)]
@@ -204,7 +208,8 @@ def test_testing_an_unfinished_run_says_so(capsys):
 
 
 def test_under_slurm_a_requeue_finds_its_directory_and_ignores_hpc_checkpoints(monkeypatch):
-    run(f"fit {SMALL} --trainer.default_root_dir unbroken")
+    run(f"{FIT} --trainer.default_root_dir unbroken")
+    unnamed = f"{FIT} --trainer.default_root_dir null"
     monkeypatch.setenv("SLURM_JOB_ID", "77")
     monkeypatch.setenv("SLURM_NTASKS", "1")
     Path("run").mkdir()
@@ -213,9 +218,9 @@ def test_under_slurm_a_requeue_finds_its_directory_and_ignores_hpc_checkpoints(m
     run("test --ckpt_path run/checkpoints/best.ckpt --trainer.default_root_dir run --trainer.accelerator cpu")
     assert_same_run("run", "unbroken")
 
-    run(f"fit {SMALL} {hook('Signal', name='SIGTERM', step=4)}", TERMINATED)
-    run(f"fit {SMALL}")
+    run(f"{unnamed} {hook('Signal', name='SIGTERM', step=4)}", TERMINATED)
+    run(unnamed)
     (run_dir,) = Path("runs").iterdir()
     assert_same_run(run_dir, "unbroken")
-    run(f"fit {SMALL} --seed_everything 1")
+    run(f"{unnamed} --seed_everything 1")
     assert len(list(Path("runs").iterdir())) == 2

@@ -31,7 +31,6 @@ def graph():
         write_rows(f"graph/{name}.csv", rows)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

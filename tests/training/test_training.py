@@ -37,7 +37,7 @@ def test_a_batch_without_training_nodes_has_no_gradient_and_no_weight_in_the_los
     write_ogb(tmp_path / "data")
     sampler = "--data.sampler ClusterSampler --data.sampler.num_parts 100 --data.sampler.batch_size 1"
     still = "--optimizer.lr 0 --trainer.max_epochs 1 --model.network.hops 0 --data.dataset ogbn-arxiv"
-    run(f"fit {QUIET} {still} {sampler} {hook('Record', prefix='steps')} --trainer.default_root_dir run")
+    run(f"fit {QUIET} --auto false {still} {sampler} {hook('Record', prefix='steps')} --trainer.default_root_dir run")
     gradients = torch.stack([step["gradient"] for step in torch.load("steps0.pt")])
     assert gradients.isfinite().all()
     assert 0 < gradients.eq(0).all(1).sum() < 100
@@ -53,7 +53,7 @@ def test_a_batch_without_training_nodes_has_no_gradient_and_no_weight_in_the_los
 def test_several_hops_beat_one_on_the_demo():
     for name, flags in [("several", ""), ("one", "--model.network.hops 1 --model.network.alpha 0")]:
         brief = "--model.network.num_layers 1 --trainer.max_epochs 6"
-        run(f"fit {QUIET} {brief} {flags} --trainer.default_root_dir {name}")
+        run(f"fit {QUIET} --auto false {brief} {flags} --trainer.default_root_dir {name}")
     several, one = (read_json(f"{name}/run.json")["best"]["accuracy"] for name in ("several", "one"))
     assert several > one + 0.1
 
@@ -104,7 +104,7 @@ def test_your_own_trainer_writes_checkpoints_that_load_anywhere(tmp_path):
     trainer.save_checkpoint("own.ckpt", weights_only=False)
     accuracy = trainer.test(model, data, verbose=False)[0]["test_accuracy"]
 
-    assert torch.load("own.ckpt", weights_only=True)["magna_scale"]["format_version"] == 4
+    assert torch.load("own.ckpt", weights_only=True)["magna_scale"]["format_version"] == 5
     loaded = NodeClassifier.load_from_checkpoint("own.ckpt")
     assert trainer.test(loaded, data, verbose=False)[0]["test_accuracy"] == accuracy
     run(f"test --ckpt_path own.ckpt {QUIET}")
@@ -126,7 +126,6 @@ def test_your_own_trainer_resumes_within_and_between_epochs(step):
         torch.testing.assert_close(fit(f"saved/step={step}.ckpt"), unbroken, rtol=0, atol=0)
 
 
-@pytest.mark.slow
 def test_cora_learns_from_its_recipe(real_data):
     data = f"--data.root {real_data / 'planetoid'} --trainer.max_epochs 60"
     run(f"fit --config planetoid/cora {data} {QUIET} --trainer.default_root_dir run")

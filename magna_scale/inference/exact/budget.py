@@ -177,7 +177,8 @@ def _check_room(key: str, needed: float, allowed: float, where: str) -> None:
 
 def budget_of(data: DataSettings, free_gpu_bytes: float = math.inf, local_ranks: int = 1) -> Budget:
     gpu_bytes = 0.75 * free_gpu_bytes if data.gpu_memory_gb is None else 1e9 * data.gpu_memory_gb
-    return Budget(gpu_bytes, data.memory_bytes, local_ranks, data.scratch_dir, data.scratch_dtype == "float16")
+    scratch_dir = Path(data.scratch_dir or data.stage_dir or data.store_dir)
+    return Budget(gpu_bytes, data.memory_bytes, local_ranks, scratch_dir, data.scratch_dtype == "float16")
 
 
 def free_gpu_bytes(device: torch.device) -> int:

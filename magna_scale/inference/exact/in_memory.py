@@ -23,9 +23,10 @@ from magna_scale.inference.exact.edge_blocks import edge_scores
 from magna_scale.inference.exact.row_allocator import RowAllocator
 from magna_scale.inference.exact.rows import LazyRows, LazySchedule, RowShare
 from magna_scale.inference.exact.streaming import Streaming
-from magna_scale.nn.conv import MAGNAConv, given
+from magna_scale.nn.conv import MAGNAConv
+from magna_scale.nn.edges import AttendedEdges, edge_keywords
 from magna_scale.nn.model import MAGNA
-from magna_scale.nn.networks import edge_dim_of, is_ours, takes_edge_features
+from magna_scale.nn.networks import edge_dim_of, is_ours
 from magna_scale.ops.adjacency import Adjacency
 from magna_scale.ops.native.memory import machine_bytes
 
@@ -139,9 +140,7 @@ class InChunksAndHeads(LazySchedule):
         for first in range(0, conv.heads, ranks):
             self.poll()
             group = self.packed[first : first + ranks]
-            group.copy_(
-                _diffuse_heads(conv, group.to(device), first, self.graph, *self.edges, self.share, self.observe)
-            )
+            group.copy_(_diffuse_heads(conv, group.to(device), first, self.graph, self.edges, self.share, self.observe))
             self.allocator.release()
         self.poll()
         return lambda rows: self.x[rows].to(device), lambda rows: _unpack(self.packed[:, rows].to(device))[0].flatten(1)
@@ -179,17 +178,16 @@ def _check_one_pass_fits(network: nn.Module, graph: Graph) -> None:
 
 
 def _plain_edges(network: nn.Module, graph: Graph, device: torch.device) -> tuple[Tensor, dict[str, Tensor]]:
-    extras = given(edge_type=graph.edge_type(), edge_attr=graph.edge_attr() if takes_edge_features(network) else None)
-    return graph.adjacency(typed=False).edge_index().to(device), {
-        name: each.to(device) for name, each in extras.items()
-    }
+    keywords = edge_keywords(graph.edge_type(), None if edge_dim_of(network) is None else graph.edge_attr())
+    edge_index = graph.adjacency(typed=False).edge_index()
+    return edge_index.to(device), {name: each.to(device) for name, each in keywords.items()}
 
 
-def _attended_edges(conv: MAGNAConv, graph: Graph, device: torch.device) -> tuple[Adjacency, Tensor | None]:
-    attended, relation = conv.attended_edges(graph.adjacency(renumbered=True), graph.edge_type())
+def _attended_edges(conv: MAGNAConv, graph: Graph, device: torch.device) -> AttendedEdges:
+    attended, relation = conv.with_relations(graph.adjacency(renumbered=True), graph.edge_type())
     if conv.edge_dim is None:
         attended.edge_id = None  # it has served to order the relations
-    return attended.to(device), None if relation is None else relation.to(device)
+    return AttendedEdges(attended.to(device), None if relation is None else relation.to(device))
 
 
 def _unpack(packed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -202,8 +200,7 @@ def _diffuse_heads(
     packed: Tensor,
     first: int,
     graph: Graph,
-    adjacency: Adjacency,
-    relation: Tensor | None,
+    edges: AttendedEdges,
     share: RowShare,
     observe: Observer,
 ) -> Tensor:
@@ -218,10 +215,10 @@ def _diffuse_heads(
     if busy:
         value, src_score, dst_score = _unpack(whole)
         head = slice(first + share.rank, first + share.rank + 1)
-        own = given(edge_score=edge_scores(conv, graph, slice(0, len(graph.store.col)), head))
-        diffused, weight = conv.propagate(value, src_score, dst_score, adjacency, relation, head, **own)
+        edges = edges._replace(score=edge_scores(conv, graph, slice(0, len(graph.store.col)), head))
+        diffused, weight = conv.propagate(value, src_score, dst_score, edges, head)
         value.copy_(diffused)
-        observe(conv, adjacency, weight[0])
+        observe(conv, edges.adjacency, weight[0])
         del diffused, weight
     if share.world_size > 1:
         dist.all_to_all_single(packed.flatten(0, 1), whole[0], ours, theirs)

@@ -24,6 +24,7 @@ from magna_scale.inference.exact.edge_blocks import FAR, EdgeBlock, EdgeBlocks, 
 from magna_scale.inference.exact.row_allocator import RowAllocator
 from magna_scale.inference.exact.rows import LazyRows, LazySchedule, RowShare
 from magna_scale.nn.conv import MAGNAConv
+from magna_scale.nn.edges import AttendedEdges
 from magna_scale.nn.model import MAGNA
 from magna_scale.ops.backends import choose
 from magna_scale.progress import duration, progress_bar
@@ -147,8 +148,9 @@ class Streaming(LazySchedule):
 
     def _hop(self, conv: MAGNAConv, head: int, block: EdgeBlock, state: Tensor, values: Tensor) -> Tensor:
         dst_score, start = (each[block.rows].to(self.device, self.dtype) for each in (self.scores[1, head], values))
-        own = edge_scores(conv, self.graph, block.edges, heads := slice(head, head + 1))
-        weight = conv.edge_weights(self.src_score, dst_score, block.adjacency, block.relation, heads, own)
+        heads = slice(head, head + 1)
+        edges = AttendedEdges(block.adjacency, block.relation, edge_scores(conv, self.graph, block.edges, heads))
+        weight = conv.edge_weights(self.src_score, dst_score, edges, heads)
         return choose(conv.backend, self.device, self.dtype).hop(
             state, start, weight[0], block.adjacency, float(conv.alpha)
         )

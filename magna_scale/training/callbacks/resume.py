@@ -9,11 +9,10 @@ from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from magna_scale.formats.checkpoint import KEY, TrainingPosition
+from magna_scale.formats.checkpoint import Checkpoint, TrainingPosition
 from magna_scale.sampling.loader import BatchLoader
 from magna_scale.training.lightning_internals import set_epoch_progress, set_run_progress
-from magna_scale.training.lr_schedule import skip_to, spans_the_run
-from magna_scale.training.scheduler_steps import steps_left
+from magna_scale.training.lr_schedule import skip_to, spans_the_run, steps_left
 
 
 class Resume(Callback):
@@ -22,7 +21,8 @@ class Resume(Callback):
         self._global_step = 0
 
     def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        self._place, self._global_step = TrainingPosition(**checkpoint[KEY]["place"]), checkpoint["global_step"]
+        self._place = Checkpoint.from_dict(checkpoint).position
+        self._global_step = checkpoint["global_step"]
         del checkpoint["loops"]
         if spans_the_run(module.make_scheduler):  # type: ignore[arg-type]
             checkpoint["lr_schedulers"] = []

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from magna_scale.formats.checkpoint import KEY, TrainingPosition
+from magna_scale.formats.checkpoint import Checkpoint, RunState, TrainingPosition
 from magna_scale.formats.run_directory import RunDirectory
 from magna_scale.job.ranks import Ranks
 from magna_scale.job.signals import STOP_SIGNALS, Interrupted, StopRequests
 from magna_scale.sampling.loader import BatchLoader
+from magna_scale.settings.keys import Settings
 from magna_scale.tasks.scores import METRICS
 from magna_scale.training.callbacks.stock import adopt_average, swaps_weights
 from magna_scale.training.node_model import NodeModel
@@ -34,14 +35,16 @@ class RunCheckpoint(Callback):
         run: RunDirectory,
         ranks: Ranks,
         requests: StopRequests,
-        config: dict[str, Any],
-        *,
-        minutes: float,
+        settings: Settings,
         enabled: bool,
         check_owner: Callable[[], None],
     ) -> None:
-        self.run, self.ranks, self.requests, self.config = run, ranks, requests, config
-        self.minutes, self.enabled, self.check_owner = minutes, enabled, check_owner
+        self.run = run
+        self.ranks = ranks
+        self.requests = requests
+        self.settings = settings
+        self.enabled = enabled
+        self.check_owner = check_owner
         self.best: dict[str, Any] = {}  # the epoch and scores of best.ckpt
         self.validated_step = 0
         self.place = TrainingPosition(0, 0, False)
@@ -62,16 +65,10 @@ class RunCheckpoint(Callback):
             self.best, self.validated_step = state_dict["best"], state_dict["step"]
 
     def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        self.place = TrainingPosition(**checkpoint[KEY]["place"])
+        self.place = Checkpoint.from_dict(checkpoint).position or self.place
 
-    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint["epoch"] = self.place.latest_epoch
-        checkpoint[KEY] = {
-            "config": dict(self.config),
-            "place": self.place._asdict(),
-            "ranks": self.ranks.size,
-            "run_dir": str(self.run.path.resolve()),
-        }
+    def run_state(self) -> RunState:
+        return RunState(self.settings, self.place, self.ranks.size, self.run.path)
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.place = self._loader_place(trainer, validating=False)
@@ -136,7 +133,7 @@ class RunCheckpoint(Callback):
         """Save if the latest save is ``seconds`` old, or ``checkpoint_minutes``, or if the run must stop."""
         if self._accumulating:
             return
-        due = time.monotonic() - self._saved_at >= min(seconds, 60 * self.minutes)
+        due = time.monotonic() - self._saved_at >= min(seconds, 60 * self.settings["checkpoint_minutes"])
         urgency, anywhere_due = self.ranks.all_reduce_max(self.requests.urgency, due)
         if urgency or anywhere_due:
             self.save(trainer, self.run.last)

@@ -87,7 +87,7 @@ def adopt_average(trainer: Trainer, module: LightningModule) -> None:
             if (state := callback.state_dict())["latest_update_epoch"] >= 0:
                 module.load_state_dict(state["average_model_state"])
             else:
-                log.warning("Warning: the run ended before StochasticWeightAveraging began; lower its swa_epoch_start.")
+                log.warning("the run ended before StochasticWeightAveraging began; lower its swa_epoch_start.")
 
 
 def _logged(trainer: Trainer, task: Task) -> list[str]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from magna_scale.errors import InputError, check_count
 from magna_scale.nn.conv import MAGNAConv, check_features
+from magna_scale.nn.edges import Edges
 from magna_scale.nn.model import MAGNA
 from magna_scale.nn.networks import evaluating
 from magna_scale.nn.schedule import AllAtOnce
@@ -45,26 +46,23 @@ def multi_hop_attention(
     check_node(node, len(x))
     rows = DiffusionRows(int(node))
     with evaluating(model):
-        model.run(x, _Observed(as_adjacency(edge_index, x), edge_type, edge_attr, rows))
+        model.run(x, _Observed(Edges(as_adjacency(edge_index, x), edge_type, edge_attr), rows))
     return rows.result()
 
 
 class _Observed(AllAtOnce):
-    def __init__(
-        self, adjacency: Adjacency, edge_type: Tensor | None, edge_attr: Tensor | None, rows: "DiffusionRows"
-    ) -> None:
-        super().__init__(adjacency, edge_type)
-        self.edge_attr, self.rows = edge_attr, rows
+    def __init__(self, edges: Edges, observed: "DiffusionRows") -> None:
+        super().__init__(edges)
+        self.observed = observed
 
     def block(self, block: Any, x: Tensor, last: bool) -> Tensor:
         return block.run(x, self)
 
     def convolve(self, conv: MAGNAConv, norm: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
-        attended, relation = conv.attended_edges(self.adjacency, self.edge_type)
-        own = conv.edge_terms(self.edge_attr, self.adjacency)
-        diffused, weights = conv.propagate(*conv.project(norm(x)), attended, relation, **own)
+        attended = conv.attend(self.edges)
+        diffused, weights = conv.propagate(*conv.project(norm(x)), attended)
         for weight in weights:
-            self.rows.add(conv, attended, as_matrix(attended, weight))
+            self.observed.add(conv, attended.adjacency, as_matrix(attended.adjacency, weight))
         return x, diffused.flatten(1)
 
 

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from torch import nn
 
 from magna_scale.graph.extremes import not_finite
+from magna_scale.graph.graph import Graph
 from magna_scale.graph.ids import NodeIds
 from magna_scale.inference.exact.budget import budget_of
 from magna_scale.inference.exact.in_memory import exact_logits
@@ -16,10 +17,13 @@ from magna_scale.workflows.analyze import sections
 from magna_scale.workflows.analyze.statistics import AttentionStatistics
 
 
-def measure(network: nn.Module, data: DataSettings, split: str, node: int | None, top: int) -> dict[str, Any]:
-    """The network must be in eval mode."""
-    graph, store, scored = data.graph, data.graph.store, data.split(split)
-    scored_graph = data.graph_for(split)
+def measure(
+    network: nn.Module, data: DataSettings, graph: Graph, split: str, node: int | None, top: int
+) -> dict[str, Any]:
+    """What the page shows of a network, which must be in eval mode."""
+    store = graph.store
+    scored = graph.split(split)
+    scored_graph = graph.visible_to(split)
     wanted = store.splits[split] if node is None else np.union1d(store.splits[split], [node])
     statistics = AttentionStatistics(None if node is None else int(graph.locality[1][node]))
     try:

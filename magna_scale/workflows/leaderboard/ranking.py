@@ -8,7 +8,8 @@ from typing import Any
 from magna_scale.errors import InputError
 from magna_scale.files import write_text
 from magna_scale.formats.overwriting import check_folder_is_free, is_record
-from magna_scale.settings.roles import flat_settings, is_compared
+from magna_scale.settings.keys import section_of
+from magna_scale.settings.roles import as_json, is_compared
 from magna_scale.tasks.scores import METRICS
 from magna_scale.workflows.leaderboard.runs import FinishedRun
 from magna_scale.workflows.leaderboard.tables import plus_minus, summary, table
@@ -66,7 +67,8 @@ def _by_config(runs: list[FinishedRun], out: Path) -> list[dict[str, Any]]:
     """Runs that differ only in their seed count together, and a seed counts once. The best config is first."""
     groups: dict[frozenset[tuple[str, str]], dict[int, FinishedRun]] = {}
     for run in runs:
-        settings = frozenset([*flat_settings(run.hyperparameters, is_compared), ("ranks", str(run.status["ranks"]))])
+        compared = [(key, as_json(key, value)) for key, value in run.hyperparameters.items() if is_compared(key)]
+        settings = frozenset([*compared, ("ranks", str(run.status["ranks"]))])
         groups.setdefault(settings, {}).setdefault(run.seed, run)
     shared = frozenset.intersection(*groups)
     configs: list[dict[str, Any]] = [
@@ -84,9 +86,9 @@ def _check_one_dataset(runs: list[FinishedRun]) -> None:
     """Some settings change a dataset's fingerprint, so only runs that agree on them must share it."""
     firsts: dict[str, FinishedRun] = {}
     for run in runs:
-        data = run.hyperparameters["data"]
-        layout = [data.get(key) for key in ("symmetrize", "use_features", "feature_dtype", "tables")]
-        alike = firsts.setdefault(json.dumps(layout), run)
+        data = section_of(run.hyperparameters, "data")
+        layout = [data["symmetrize"], data["use_features"], data["feature_dtype"], section_of(data, "tables")]
+        alike = firsts.setdefault(json.dumps(layout, sort_keys=True), run)
         for other, key in [(runs[0], "dataset"), (runs[0], "stand_in"), (alike, "fingerprint")]:
             if run.status[key] != other.status[key]:
                 raise InputError(

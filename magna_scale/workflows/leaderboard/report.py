@@ -1,4 +1,4 @@
-"""The report of one config's seeds: what OGB's submission form asks for. See docs/formats.md."""
+"""The report of one config's seeds: what OGB's submission form asks for. See docs/reference/formats.md."""
 
 import json
 import logging
@@ -13,6 +13,8 @@ import yaml
 from magna_scale.errors import InputError
 from magna_scale.files import write_text
 from magna_scale.formats.overwriting import check_folder_is_free, is_record
+from magna_scale.settings.keys import prefixed
+from magna_scale.settings.layers import nested
 from magna_scale.tasks.scores import METRICS
 from magna_scale.workflows.leaderboard.runs import SPLIT_COMMANDS, FinishedRun
 from magna_scale.workflows.leaderboard.tables import plus_minus, summary, table
@@ -88,7 +90,8 @@ def _gather(runs: list[FinishedRun], external_data: str | None) -> dict[str, Any
         for run in runs
     ]
     ranks, smoothing = statistics.mode(seed["ranks"] for seed in seeds), model["correct_and_smooth"]
-    settings = {**first.hyperparameters, "correct_and_smooth": {"enabled": smoothing is not None, **(smoothing or {})}}
+    settings = {"auto": False, **first.hyperparameters}
+    settings |= prefixed("correct_and_smooth", {"enabled": smoothing is not None, **(smoothing or {})})
     settings["tf32"] = statistics.mode(run.tf32 for run in runs)
     command = f"magna-scale leaderboard --config report.yaml --seeds {runs[-1].seed + 1} --out reproduced"
     declaration = f" --external_data={shlex.quote(' '.join(external_data.split()))}" if external_data else ""
@@ -107,20 +110,20 @@ def _gather(runs: list[FinishedRun], external_data: str | None) -> dict[str, Any
         "external_data": external_data or None,
         "command": f"{command} --trainer.devices {ranks}{declaration}",
         "seeds": seeds,
-        "hyperparameters": settings,
+        "hyperparameters": nested(settings),
     }
 
 
 def _method(settings: dict[str, Any], external_data: str | None) -> str:
     """The method's name, in which OGB wants any external data named."""
     additions = {
-        "label input": settings["data"]["label_input"],
-        "consistency": settings["model"]["consistency_weight"],
-        "Correct & Smooth": settings["correct_and_smooth"]["enabled"],
+        "label input": settings["data.label_input"],
+        "consistency": settings["model.consistency_weight"],
+        "Correct & Smooth": settings["correct_and_smooth.enabled"],
     }
-    network = settings["model"]["network"]["class_path"].rpartition(".")[2]
+    network = settings["model.network"].rpartition(".")[2]
     name = " + ".join([network, *(addition for addition, used in additions.items() if used)])
-    if not settings["data"]["use_features"]:
+    if not settings["data.use_features"]:
         name += ", without features"
     if external_data:
         name += f" (with {' '.join(external_data.split())})"

@@ -10,10 +10,11 @@ import yaml
 
 from magna_scale import migrate
 from magna_scale.errors import InputError
-from magna_scale.formats.checkpoint import read_checkpoint
+from magna_scale.formats.checkpoint import Checkpoint
 from magna_scale.formats.results import FORMAT_VERSION
 from magna_scale.formats.run_directory import RunDirectory
 from magna_scale.readers.ogb import DATASETS
+from magna_scale.settings.layers import flattened
 from magna_scale.settings.roles import differences, hyperparameters, is_compared
 
 SPLIT_COMMANDS = {"validation": "validate", "test": "test"}
@@ -29,19 +30,19 @@ class FinishedRun:
             raise InputError(f"{path} has no best.ckpt. Train it afresh, with validation and checkpoints on.")
         settings = _read(self.directory.config, yaml.safe_load)
         try:
-            settings = migrate.config(settings)
+            settings = flattened(migrate.config(settings))
             self.seed: int = settings["seed_everything"]
             self.hyperparameters = hyperparameters(settings)
             self.tf32: bool = settings["tf32"]  # like the hardware, it changes only the rounding
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.directory.config} is not as `fit` wrote it; restore it.") from error
-        self.monitor: str = self.hyperparameters["model"]["monitor"]
-        if self.hyperparameters["data"]["evaluation"] != "exact":
+        self.monitor: str = self.hyperparameters["model.monitor"]
+        if self.hyperparameters["data.evaluation"] != "exact":
             raise InputError(f"{path} was validated on sampled batches. Train it afresh with data.evaluation exact.")
 
     def validation_score(self) -> float:
         """The exact one of the best checkpoint, which ``fit`` does not know if it validated on batches."""
-        sampled = self.hyperparameters["data"]["sampled_validation"]
+        sampled = self.hyperparameters["data.sampled_validation"]
         return (self.result("validate") if sampled else self.status["best"])[self.monitor]
 
     def check_same(self, settings: dict[str, Any], fingerprint: str, where: str) -> None:
@@ -72,7 +73,7 @@ class FinishedRun:
             "holds a sampled score": result["evaluation"] != "exact",
             "is from other data than the run's": result["fingerprint"] != self.status["fingerprint"],
             f"is from other settings than the run's ({'; '.join(result['overrides'])})": result["overrides"],
-            "is not of best.ckpt as it now is": result["step"] != read_checkpoint(self.directory.best)["global_step"],
+            "is not of best.ckpt as it now is": result["step"] != Checkpoint.read(self.directory.best).step,
         }
         for fault, found in faults.items():
             if found:

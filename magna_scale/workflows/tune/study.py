@@ -1,4 +1,4 @@
-"""A search that any number of workers share through a folder. See docs/formats.md.
+"""A search that any number of workers share through a folder. See docs/reference/formats.md.
 
 Optuna's journal holds the trials. A worker claims a trial's folder as ``fit`` claims a run directory, and so the trial
 of a dead worker is continued by the next that comes along.
@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from magna_scale import migrate
 from magna_scale.errors import InputError
 from magna_scale.files import one_builder, writing
 from magna_scale.job.lock import InUse, RunLock
@@ -25,6 +26,8 @@ from magna_scale.workflows.tune.journal import Journal
 from magna_scale.workflows.tune.space import Space
 
 FORMAT_VERSION = 1
+JOURNAL = "study.journal"
+REMEDY = "Give --out a writable folder."
 TRIAL_SEED, FRESH_SEED = 100, 1000  # a leaderboard's seeds count from 0
 # Finalists beside the first trial, and fresh seeds for each: the first of these that takes a third of the minutes.
 FINALS = (3, 3), (2, 3), (2, 2), (1, 2), (1, 1)
@@ -45,12 +48,26 @@ class Finalist(NamedTuple):
     scores: list[float]  # with the fresh seeds
 
 
+def recorded_facts(out: Path) -> dict[str, Any] | None:
+    """What all trials of the search in ``out`` share, if one has begun there."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    journal = out / JOURNAL
+    if not journal.exists():
+        return None
+    with writing(journal, REMEDY), one_builder(journal):
+        studies = optuna.storages.JournalStorage(Journal(journal)).get_all_studies()
+    facts = studies[0].user_attrs.get("magna_scale") if studies else None
+    if facts is not None:
+        migrate.check_version(out, facts["format_version"], FORMAT_VERSION)
+    return facts
+
+
 class Study:
     def __init__(self, out: Path, space: Space, metric: Metric, seeds: int, budget: Budget, train: Train) -> None:
         self.out, self.space, self.metric = out, space, metric
         self.seeds, self.budget, self.train = seeds, budget, train
-        self.journal = out / "study.journal"
-        with writing(self.journal, "Give --out a writable folder."), one_builder(self.journal):
+        self.journal = out / JOURNAL
+        with writing(self.journal, REMEDY), one_builder(self.journal):
             self.optuna = optuna.create_study(
                 study_name="magna-scale",
                 storage=optuna.storages.JournalStorage(Journal(self.journal)),
@@ -67,8 +84,6 @@ class Study:
             if known is None:
                 known = json.loads(json.dumps({"format_version": FORMAT_VERSION, **facts}))
                 self.optuna.set_user_attr("magna_scale", known)
-        if known["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{self.out} was begun by a later release. Upgrade magna-scale.")
         return known
 
     def trials(self, *states: TrialState) -> list[FrozenTrial]:

@@ -1,1 +1,0 @@
-"""One file for each command, with a function of its name that takes the parsed config. ``cli.keys`` lists them."""

@@ -1,0 +1,112 @@
+"""The graphs that a Predictor has opened, so that a second call finds them ready."""
+
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import xxhash
+from torch import Tensor
+
+from magna_scale.errors import InputError
+from magna_scale.graph.encoding import Encoding
+from magna_scale.graph.graph import Graph
+from magna_scale.graph.ids import NodeIds
+from magna_scale.graph.source import file_signature
+from magna_scale.graph.store import MANIFEST, Store
+from magna_scale.inference.provenance import data_warnings
+from magna_scale.readers.datasets import canonical_name
+from magna_scale.readers.pyg import DataSource, check_not_scaled_twice, encoded_like, is_scaled
+from magna_scale.readers.pyg_fields import FIELDS
+from magna_scale.settings.data import DataSettings
+from magna_scale.settings.open_graph import open_graph
+
+log = logging.getLogger(__name__)
+
+
+class Opened(NamedTuple):
+    graph: Graph
+    ids: NodeIds
+    state: object  # of the source when it was read
+
+
+class GraphCache:
+    """It keeps every dataset, since those are mapped files, and the latest ``Data``."""
+
+    def __init__(self, data: DataSettings, encoding: Encoding, needs_labels: bool) -> None:
+        self.data = data
+        self.encoding = encoding
+        self.needs_labels = needs_labels
+        self._opened: dict[str | None, Opened] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """A copy opens its graphs again."""
+        return GraphCache, (self.data, self.encoding, self.needs_labels)
+
+    def get(self, graph: Any) -> Opened:
+        """``graph`` is what ``Predictor.predict`` takes."""
+        if isinstance(graph, list | tuple):
+            raise InputError("predict takes the graph first; pass the nodes as nodes=[...].")
+        if graph is not None and not isinstance(graph, str | os.PathLike):
+            stores = getattr(graph, "stores", [])
+            fields = [
+                (each._key, each.get("num_nodes"), [_digest(each.get(name)) for name in FIELDS]) for each in stores
+            ]
+            return self._cached(None, fields, lambda: self._convert(graph))
+        data = self._settings_for(self.data.dataset if graph is None else canonical_name(_name_of(graph)))
+        if isinstance(data.source, Path):
+            state = file_signature([data.source / MANIFEST])
+        else:
+            data.source.download()
+            state = data.source.signature()
+        return self._cached(data.dataset, state, lambda: open_graph(data, self.encoding))
+
+    def _settings_for(self, dataset: str) -> DataSettings:
+        if dataset == self.data.dataset:
+            return replace(self.data)
+        feature_file = None if Path(dataset).is_absolute() else self.data.feature_file
+        # Another graph's values may not fit float16.
+        return replace(self.data, dataset=dataset, feature_dtype="float32", feature_file=feature_file)
+
+    def _cached(self, key: str | None, state: object, open_anew: Callable[[], Graph]) -> Opened:
+        if key not in self._opened or self._opened[key].state != state:
+            self._opened.pop(key, None)
+            graph = open_anew()
+            if graph.store.feature_file and graph.store.fingerprint != self.encoding.fingerprint:
+                log.warning("With %s as it now is, this is not the training graph.", graph.store.feature_file)
+            for warning in data_warnings(graph):
+                log.warning("%s.", warning)
+            self._opened[key] = Opened(graph, NodeIds(graph.store), state)
+        return self._opened[key]
+
+    def _convert(self, data: Any) -> Graph:
+        raw = encoded_like(data, self.encoding, self.data.tables, self.needs_labels)
+        check_not_scaled_twice(is_scaled(data), self.encoding)
+        # A network that was trained on the user's own loader saw its edges as they were given.
+        store = Store.in_memory(DataSource.name, raw, self.encoding.symmetrize and self.encoding.fitted)
+        return Graph(store, self.encoding)
+
+
+def _name_of(graph: str | os.PathLike) -> str:
+    """A path is a folder, even if it has a dataset's name."""
+    return graph if isinstance(graph, str) else str(Path(graph).expanduser().absolute())
+
+
+def _digest(value: object) -> object:
+    """Equal only for equal contents. Torch's count of a tensor's changes misses those through NumPy or ``.data``."""
+    if value is None:
+        return None
+    if not isinstance(value, Tensor) or value.is_quantized or value.is_nested or value.is_meta:
+        return object()  # it is read every time
+    tensor = getattr(value, "as_tensor", lambda: value)().detach()  # EdgeIndex has that
+    if tensor.layout != torch.strided:
+        entries = tensor.to_sparse_coo().coalesce()
+        return tensor.shape, _digest(entries.indices()), _digest(entries.values())
+    flat = tensor.cpu().reshape(-1)
+    if flat.stride(0) != 1:
+        flat = flat.clone(memory_format=torch.contiguous_format)
+    content = flat.view(torch.uint8).numpy()
+    return tensor.shape, tensor.dtype, xxhash.xxh3_128_digest(content.data)

@@ -1,0 +1,81 @@
+"""From the ``data`` keys to the graph that they describe. Nothing here keeps any state."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from magna_scale.errors import InputError
+from magna_scale.graph.encoding import Encoding
+from magna_scale.graph.graph import Graph
+from magna_scale.graph.inductive import training_store
+from magna_scale.graph.source import Source
+from magna_scale.graph.staging import staged
+from magna_scale.graph.store import Store
+from magna_scale.readers.datasets import open_store
+from magna_scale.settings.data import DataSettings
+
+ALWAYS_VERIFIED = 128 * 10**6  # bytes. A larger store would slow every command, so `prepare` verifies it
+
+
+def open_graph(data: DataSettings, trained: Encoding | None = None, store: Store | None = None) -> Graph:
+    """The graph as a network sees it, which is downloaded and converted if need be.
+
+    It is read by the ``trained`` encoding, or else by one that is fitted to its training nodes. A ``store`` takes the
+    place of the dataset's present files.
+    """
+    encoding = _with_choices(trained or Encoding(), data)
+    stage_dir = None if data.stage_dir is None else Path(data.stage_dir)
+    if store is None:
+        store = store_of(data, data.source, encoding)
+    inductive = data.hides_held_out_nodes
+    if inductive and not encoding.fitted and len(store.splits["train"]):  # held-out nodes must not shape it either
+        encoding = replace(encoding.for_store(training_store(store)), fingerprint=store.fingerprint)
+    graph = Graph(store, encoding, inductive=inductive, stage_dir=stage_dir)
+    if graph.label_input:
+        data.check_label_input()
+    return graph
+
+
+def store_of(data: DataSettings, source: Source | Path, encoding: Encoding) -> Store:
+    """The store of ``source``, checked against the keys, and staged if they say so."""
+    store = open_store(
+        source,
+        Path(data.store_dir),
+        encoding.symmetrize,
+        encoding.use_features,
+        encoding.schema,
+        encoding.fingerprint,
+        feature_dtype=data.feature_dtype,
+        memory=data.memory_bytes,
+    )
+    if data.task not in (None, store.task):
+        raise InputError(f"data.task is {data.task}, and the task of {store.title} is {store.task}; leave it out.")
+    if isinstance(source, Path) and store.num_features and not encoding.use_features:
+        raise InputError(f"{store.path} is a store with features; leave data.use_features true.")
+    if not encoding.symmetrize and not encoding.fitted and store.direction is not None:
+        raise InputError(f"{store.path} is a store whose edges run both ways; leave data.symmetrize true.")
+    if data.stage_dir is not None:
+        store = staged(store, Path(data.stage_dir))
+    if store.num_bytes <= ALWAYS_VERIFIED:
+        store.verify()
+    return store
+
+
+def convert(data: DataSettings, source: Source) -> Path:
+    """Store another source as these keys say, and return the path, which serves as a ``data.dataset``."""
+    encoding = Encoding(symmetrize=data.symmetrize, use_features=data.use_features)
+    return store_of(replace(data, stage_dir=None), source, encoding).path
+
+
+def _with_choices(encoding: Encoding, data: DataSettings) -> Encoding:
+    """A key that has its default follows the training."""
+    choices = {name: value for name, value in data.choices().items() if value != getattr(Encoding, name)}
+    if not encoding.fitted:
+        choices["standardize"] = data.reads_tables if data.standardize is None else data.standardize
+    elif data.standardize in (None, encoding.standardize):
+        choices.pop("standardize", None)
+    else:
+        raise InputError(
+            f"data.standardize is {data.standardize}, but the checkpoint was trained with {encoding.standardize}; "
+            "leave it out, and give raw features."
+        )
+    return replace(encoding, **choices)

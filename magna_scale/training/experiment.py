@@ -1,0 +1,94 @@
+"""The LightningCLI: it builds the Trainer, the data module and the model that resolved settings describe."""
+
+import logging
+from collections.abc import Callable
+from functools import cache, partial
+from pkgutil import resolve_name
+from typing import Any
+
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple
+from pytorch_lightning.trainer import Trainer
+from torch import nn
+from torch.optim import Optimizer
+
+from magna_scale.errors import InputError, check_count
+from magna_scale.nn.networks import build_network
+from magna_scale.settings.keys import Settings
+from magna_scale.settings.parser import Parser, arguments_of
+from magna_scale.settings.resolve import model_options
+from magna_scale.training.datamodule import GraphDataModule
+from magna_scale.training.node_model import NodeModel
+from magna_scale.training.trainer import RunTrainer, build_trainer
+
+BATCH_LIMITS = {stage: f"limit_{stage}_batches" for stage in ("train", "val", "test", "predict")}
+
+
+class TrainingParser(Parser, LightningArgumentParser):
+    knows_lightning = True
+
+
+@cache
+def training_parser() -> TrainingParser:
+    """The parser of every key."""
+    parser = TrainingParser()
+    parser.add_sections()
+    options: dict[str, Any] = {"instantiate": False, "fail_untyped": False}
+    parser.add_subclass_arguments(Optimizer, "optimizer", skip={"params"}, **options)
+    parser.add_subclass_arguments(LRSchedulerTypeTuple, "lr_scheduler", skip={"optimizer"}, **options)
+    parser.add_class_arguments(Trainer, "trainer", skip={*BATCH_LIMITS.values()}, sub_configs=True, **options)
+    for name in BATCH_LIMITS.values():  # Lightning's annotation can put float first, which reads "1" as "all batches"
+        parser.add_argument(f"--trainer.{name}", type=int | float | None)
+    return parser
+
+
+class Experiment(LightningCLI):
+    """Making one seeds the process. ``stage`` is what its Trainer is for: train, val, test or predict."""
+
+    trainer: RunTrainer
+    datamodule: GraphDataModule
+
+    def __init__(self, settings: Settings, stage: str = "train") -> None:
+        self.settings = settings
+        self.stage = stage
+        for name in ("pytorch_lightning", "lightning_fabric"):  # their banners and tips
+            logging.getLogger(name).setLevel(logging.WARNING)
+        logging.getLogger("pytorch_lightning.profilers").setLevel(logging.INFO)  # a report that was asked for
+        self._check_counts()
+        super().__init__(NodeModel, GraphDataModule, args=settings, run=False, load_from_checkpoint_support=False)
+
+    def setup_parser(self, *_: Any, **__: Any) -> None:
+        self.parser = training_parser()
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = training_parser().parse_settings(args, defaults=False)
+
+    def instantiate_classes(self) -> None:
+        self.config_init = training_parser().build(self.config)
+        self.datamodule = GraphDataModule(**vars(self.config_init.data))
+        self.trainer = build_trainer(vars(self.config_init.trainer), training=self.stage == "train")
+
+    def build_network(self, sizes: dict[str, int]) -> nn.Module:
+        arguments = arguments_of("model.network", self.settings, self.config_init)
+        return build_network(self.settings["model.network"], arguments, sizes)
+
+    def model_arguments(self) -> dict[str, Any]:
+        """Those of NodeModel, after its network."""
+        factories = {key: self._factory(key) for key in ("optimizer", "lr_scheduler")}
+        return factories | model_options(self.settings)
+
+    def _factory(self, key: str) -> Callable[..., Any] | None:
+        if self.settings[key] is None:
+            return None
+        return partial(resolve_name(self.settings[key]), **arguments_of(key, self.settings, self.config_init))
+
+    def _check_counts(self) -> None:
+        for key in ("trainer.accumulate_grad_batches", "trainer.check_val_every_n_epoch"):
+            if self.settings[key] is not None:
+                check_count(key, self.settings[key])
+        for key in (f"trainer.{BATCH_LIMITS[self.stage]}", "trainer.max_epochs", "trainer.max_steps"):
+            if self.settings[key] == 0:
+                raise InputError(f"{key} is 0, which leaves nothing to do; raise it, or leave it out.")
+
+
+def saves_checkpoints(settings: Settings) -> bool:
+    return settings["trainer.enable_checkpointing"] is not False and not settings["trainer.fast_dev_run"]

@@ -1,0 +1,118 @@
+"""From a user's layers to the final settings of a training command, and its graph."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from magna_scale.console import only_errors
+from magna_scale.graph.graph import Graph
+from magna_scale.settings import auto
+from magna_scale.settings.data import DataSettings, tables_of
+from magna_scale.settings.keys import AUTO_KEYS, CLASS_KEYS, MAGNA, Settings, is_within
+from magna_scale.settings.layers import keys_set_by, merged
+from magna_scale.settings.open_graph import open_graph
+from magna_scale.settings.parser import explaining_refusals
+from magna_scale.settings.resolve import Layers, data_settings, resolve
+from magna_scale.settings.roles import is_fixed, is_hyperparameter
+from magna_scale.training.experiment import Experiment, training_parser
+from magna_scale.training.lr_schedule import spans_the_run
+from magna_scale.training.node_model import NodeModel
+from magna_scale.training.resuming import earlier_store
+
+
+class Plan(NamedTuple):
+    settings: Settings
+    graph: Graph
+    notes: list[str]  # where the settings that the user did not give came from
+
+
+def make_plan(layers: Layers, stored: Layers = (), read_graph: Callable[[DataSettings], Graph] = open_graph) -> Plan:
+    """Resolve the settings. Work that has begun keeps its ``stored`` ones, and otherwise ``auto`` may choose.
+
+    ``read_graph`` opens the graph, which may take long, so mistakes are looked for first.
+    """
+    parser = training_parser()
+    settings = resolve(parser, layers, stored)
+    chooses = settings["auto"] and not stored
+    given = keys_set_by(layers)
+    heads_are_open = chooses and settings["model.network"] == MAGNA and "model.network.heads" not in given
+    trial = settings | {"model.network.heads": auto.HEADS} if heads_are_open else settings
+    data: DataSettings = _tried_out(trial).datamodule
+    data.check_table_keys(tables_of(merged(stored)))
+    graph = read_graph(data)
+
+    notes = []
+    if chooses:
+        choices = auto.choose(graph, settings, layers)
+        settings = resolve(parser, layers, chosen=merged(choice.settings for choice in choices))
+        data = data_settings(settings)
+        graph = open_graph(data, store=graph.store)
+        for reason, chosen in choices:
+            in_effect = {key: value for key, value in chosen.items() if key not in given and key in settings}
+            if in_effect:
+                notes.append(auto.describe(f"Chosen for {reason}", in_effect))
+    elif stored:
+        notes = _kept_settings(settings, layers, data.pinned())
+    settings |= data.pinned()
+    settings["data.standardize"] = graph.encoding.standardize
+    settings["model.monitor"] = graph.task.own_monitor(settings["model.monitor"])
+    return Plan(settings, graph, notes)
+
+
+def plan_runs(layers: Layers, begun_with: Settings | None, runs: Iterable[Path]) -> tuple[Plan, Settings]:
+    """The plan of a search or a set of seeds, and the settings that each of its ``runs`` starts from."""
+    kept: Settings = {}
+
+    def read_graph(data: DataSettings) -> Graph:
+        store = earlier_store(data, runs)
+        if store is not None:
+            kept["data.dataset"] = str(store.path)
+        return open_graph(data, store=store)
+
+    plan = make_plan(layers, [] if begun_with is None else [continued_settings(begun_with, layers)], read_graph)
+    return plan, plan.settings | kept | {"auto": False}
+
+
+def continued_settings(stored: Settings, layers: Layers) -> Settings:
+    """What work that has begun adds to the command that continues it.
+
+    That is what may not change, and what ``auto`` may have chosen. So a limit or a callback goes when its flag does,
+    unless the command describes no experiment at all. A list or a class that it restates starts afresh.
+    """
+    given = keys_set_by(layers)
+    takes_all = not any(map(is_hyperparameter, given))
+    kept = {}
+    for key, value in stored.items():
+        lasts = is_fixed(key) or key in AUTO_KEYS or is_within(key, "data", "auto")
+        restated = key in given and (key in CLASS_KEYS or isinstance(value, list))
+        if (lasts or takes_all) and not restated:
+            kept[key] = value
+    return kept
+
+
+def _tried_out(settings: Settings) -> Experiment:
+    """Build everything once, on dummy sizes."""
+    with only_errors(), explaining_refusals():
+        experiment = Experiment(settings)
+        network = experiment.build_network({"in_channels": 2, "out_channels": 2})
+        model = NodeModel(network, **experiment.model_arguments())
+        optimizer = model.make_optimizer(model.parameters())
+        if model.make_scheduler is not None:
+            length = {"total_steps": 100} if spans_the_run(model.make_scheduler) else {}
+            model.make_scheduler(optimizer, **length)
+    return experiment
+
+
+def _kept_settings(settings: Settings, layers: Layers, pinned: Settings) -> list[str]:
+    """A line with the hyperparameters that the stored settings add to the command."""
+    skipped = keys_set_by(layers) | pinned.keys()
+    defaults = _defaults()
+    kept = {key: value for key, value in settings.items() if value != defaults.get(key, value) and key not in skipped}
+    kept = {key: value for key, value in kept.items() if is_hyperparameter(key)}
+    return [auto.describe("Kept from the earlier run", kept)] if kept else []
+
+
+@cache
+def _defaults() -> Settings:
+    return resolve(training_parser(), [])

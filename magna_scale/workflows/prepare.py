@@ -1,0 +1,45 @@
+"""The command ``prepare``."""
+
+import logging
+from pathlib import Path
+
+from magna_scale.readers.datasets import LEAST_MEMORY
+from magna_scale.readers.tables.options import TableError
+from magna_scale.readers.tables.problems import all_problems, unused_note
+from magna_scale.readers.tables.source import TableSource
+from magna_scale.settings.open_graph import open_graph
+from magna_scale.settings.resolve import Layers, data_settings, resolve
+from magna_scale.workflows.scoring import parser_for
+
+log = logging.getLogger(__name__)
+
+
+def prepare(layers: Layers, *, download_only: bool = False) -> None:
+    """Download, convert and partition a dataset ahead of a job, and verify its store.
+
+    Args:
+        download_only: Only download, as on a login node; convert later, offline.
+    """
+    data = data_settings(resolve(parser_for(layers), layers))
+    source = data.source
+    data.check_table_keys()
+    if download_only:
+        if not isinstance(source, Path):
+            source.download()
+        log.info("%s needs no further download. Run prepare without --download_only to convert it.", data.dataset)
+        return
+    try:
+        graph = open_graph(data)
+    except TableError as error:
+        if not isinstance(source, TableSource):
+            raise
+        raise all_problems(source, error, Path(data.store_dir), max(data.memory_bytes, LEAST_MEMORY)) from error
+    store = graph.store
+    store.verify()
+    if len(store.splits["train"]):
+        graph.training_labels()
+    graph.visible_to("valid")
+    data.sampler.prepare(graph.visible_to("train").store)
+    unused = unused_note(source) if isinstance(source, TableSource) else []
+    lines = [store.summary(), *store.notes, *unused, "Every byte of the store is verified.", f"Store: {store.path}"]
+    log.info("\n".join(lines))
