@@ -1,4 +1,3 @@
-import copy
 import gc
 import ipaddress
 import os
@@ -33,25 +32,9 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True, scope="session")
-def quick_commands():
-    """Most commands repeat another's settings, so each are parsed once. No file needs to outlast a power cut."""
-    from magna_scale.settings.parser import Parser
-
-    def once(method):
-        results = {}
-
-        def remembering(parser, settings, *args, **kwargs):
-            key = repr([parser.knows_lightning, settings, args, kwargs])
-            if key not in results or "own_" in key:  # several tests write a module of that name
-                results[key] = method(parser, settings, *args, **kwargs)
-            return copy.deepcopy(results[key])
-
-        return remembering
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Parser, "complete", once(Parser.complete))
-        patch.setattr(Parser, "parse_settings", once(Parser.parse_settings))
-        patch.setattr(os, "fsync", lambda _: None)
+def no_fsync():
+    """No file needs to outlast a power cut."""
+    with mock.patch("os.fsync"):
         yield
 
 

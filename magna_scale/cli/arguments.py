@@ -12,7 +12,7 @@ from magna_scale.formats.config_files import as_yaml, read_config
 from magna_scale.settings.key_errors import HINT
 from magna_scale.settings.keys import AUTO_KEYS, AUTO_KEYS_OF_MAGNA, MAGNA, Settings, is_within
 from magna_scale.settings.layers import flattened, keys_set_by, take_keys
-from magna_scale.settings.parser import Parser
+from magna_scale.settings.parser import SectionParser
 from magna_scale.settings.resolve import Layers, resolve
 from magna_scale.workflows.scoring import parser_for
 
@@ -25,11 +25,11 @@ def parse_arguments(command: Callable[..., Any], args: list[str]) -> tuple[list[
     layers: list[Settings] = []
     for key, value in _flags(args):
         if key.endswith(".help"):
-            parser_for([], needs_trainer=True).parse_args([f"--{key}", *([] if value is True else [value])])
+            _print_class_help(key, value)
         layers.append(read_config(str(value)) if key == "config" else flattened({key: value}))
     parameters = inspect.signature(command).parameters
     names = [name for name, parameter in parameters.items() if parameter.kind is parameter.KEYWORD_ONLY]
-    parser = Parser()
+    parser = SectionParser()
     parser.add_function_arguments(command, skip={name for name in parameters if name not in names})
     options = vars(parser.parse_object(take_keys(layers, names)))
     printing = take_keys(layers, ["print_config"])
@@ -51,6 +51,13 @@ def _flags(args: list[str]) -> Iterator[tuple[str, Any]]:
             yield flag[2:], remaining.pop(0)
         else:
             yield flag[2:], True
+
+
+def _print_class_help(key: str, class_name: Any) -> None:
+    """jsonargparse lists the arguments of a class, and exits."""
+    for section, parser in sorted(parser_for([], needs_trainer=True).sections.items(), reverse=True):
+        if is_within(key, section):
+            parser.parse_args([f"--{key}"] if class_name is True else [f"--{key}", class_name])
 
 
 def _print_config(command: str, layers: Layers, options: dict[str, Any], mode: Any) -> NoReturn:

@@ -24,12 +24,12 @@ from magna_scale.inference.receptive_field import within_receptive_field
 from magna_scale.job.cuda import install_advice
 from magna_scale.job.ranks import Ranks
 from magna_scale.nn.networks import build_network, evaluating, load_weights
-from magna_scale.settings.data import DataSettings, tables_of
+from magna_scale.settings.data import tables_of
 from magna_scale.settings.keys import NEIGHBOR_SAMPLER, Settings, is_within, section_of
 from magna_scale.settings.layers import keys_set_by, overrides_layer
 from magna_scale.settings.open_graph import open_graph
-from magna_scale.settings.parser import Parser, arguments_of, explaining_refusals, scoring_parser
-from magna_scale.settings.resolve import Layers, resolve
+from magna_scale.settings.parser import Parser, explaining_refusals, scoring_parser
+from magna_scale.settings.resolve import Layers, data_settings, resolve
 from magna_scale.settings.sections import SmoothingSettings
 
 if TYPE_CHECKING:
@@ -57,8 +57,7 @@ class Predictor:
             )
         self.checkpoint = replace(checkpoint, weights={})
         self.settings = resolve(parser, layers, [stored])
-        built = parser.build(parser.parse_settings(self.settings, defaults=False))
-        self.data = DataSettings(**vars(built.data))
+        self.data = data_settings(self.settings)
         self.smoothing = _smoothing(self.settings)
         self._names_a_dataset = "data.dataset" in keys
 
@@ -66,7 +65,7 @@ class Predictor:
         if not self.encoding.task.width:  # an older checkpoint of a network that was not told its number of classes
             self.encoding = self.open_graph().encoding
         sizes = checkpoint.sizes if "model.network" in stored else self.open_graph().sizes
-        arguments = arguments_of("model.network", self.settings, built)
+        arguments = parser.arguments("model.network", self.settings)
         with torch.random.fork_rng(devices=[]), explaining_refusals():
             self.network = build_network(self.settings["model.network"], arguments, sizes)
         load_weights(self.network, checkpoint.weights)

@@ -1,10 +1,14 @@
-"""The jsonargparse parser, which checks merged settings against the classes, and builds the objects that they name."""
+"""jsonargparse, which checks each section of merged settings against its class, and builds the objects in it."""
 
+import copy
+import json
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from enum import Enum
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NoReturn
 
 import yaml
@@ -16,67 +20,96 @@ from magna_scale.errors import InputError
 from magna_scale.nn.networks import SIZES
 from magna_scale.settings.data import DataSettings
 from magna_scale.settings.key_errors import in_plain_words
-from magna_scale.settings.keys import Settings, needs_lightning
+from magna_scale.settings.keys import CLASS_KEYS, TRAINING_SECTIONS, Settings, is_within, needs_lightning
 from magna_scale.settings.layers import flattened, nested
 from magna_scale.settings.sections import EarlyStoppingSettings, ModelSettings, RunSettings, SmoothingSettings
 
 SECTION_CLASSES: dict[str, type] = {
     "": RunSettings,
     "data": DataSettings,
-    "model": ModelSettings,
     "early_stopping": EarlyStoppingSettings,
     "correct_and_smooth": SmoothingSettings,
+    "model": ModelSettings,
 }
 NOT_DUMPED = "Unable to serialize"  # what jsonargparse writes in the place of an object
+# Any other class may be defined anew while a process runs, as in a notebook, so nothing about it is remembered.
+USERS_CLASS = re.compile(r'"class_path": "(?!magna_scale\.|torch\.|pytorch_lightning\.)')
 
 
-class Parser(ArgumentParser):
-    """Without Lightning, whose import takes longer than scoring a small graph, it passes over the keys of training."""
-
-    knows_lightning = False
-
+class SectionParser(ArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise InputError(in_plain_words(message)) from ex
 
-    def add_sections(self) -> None:
-        for name, module in magna_scale._MODULES.items():  # only an imported class can be chosen by its short name
-            if self.knows_lightning or module.startswith(("nn.", "sampling.")):
-                getattr(magna_scale, name)
-        for section, kind in SECTION_CLASSES.items():
-            self.add_class_arguments(kind, section or None, instantiate=False)
-        self.add_subclass_arguments(nn.Module, "model.network", skip=set(SIZES), instantiate=False, fail_untyped=False)
 
-    def parse_settings(self, settings: Settings, defaults: bool = True) -> Namespace:
-        """Without ``defaults``, which resolved settings do not need, it is quicker."""
-        known = {key: value for key, value in settings.items() if self.knows_lightning or not needs_lightning(key)}
-        return self.parse_object(nested(known), defaults=defaults)
+class Parser:
+    """A parser for each section. Without Lightning's, it passes over the keys of training."""
+
+    def __init__(self, sections: Mapping[str, SectionParser]) -> None:
+        self.sections = sections
+        self.knows_lightning = "optimizer" in sections
 
     def complete(self, settings: Settings) -> Settings:
         """Every key, with a plain value of its own type."""
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=f"(?s).*{NOT_DUMPED}")
-            text = self.dump(_with_words(self.parse_settings(settings)), skip_unset=False, skip_validation=True)
-        return flattened(_without_objects(yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))))
+        completed: Settings = {}
+        for section in self.sections:
+            completed |= self._parsed(section, settings)[1]
+        return copy.deepcopy(completed)
 
-    def build(self, config: Namespace) -> Namespace:
-        """The config with an object wherever an argument names one, such as a sampler or a callback."""
+    def arguments(self, section: str, settings: Settings) -> dict[str, Any]:
+        """What the section's class takes, with an object wherever an argument names one, such as a callback."""
         with explaining_refusals():
-            return self.instantiate(config)
+            built = self.sections[section].instantiate(copy.deepcopy(self._parsed(section, settings)[0]))[section]
+        if section not in CLASS_KEYS:
+            return vars(built)
+        return {**vars(built.get("init_args", Namespace())), **settings.get(f"{section}.dict_kwargs", {})}
+
+    def _parsed(self, section: str, settings: Settings) -> tuple[Namespace, Settings]:
+        keys = [key for key in settings if _section_with(key) == section]
+        config = nested({key: settings[key] for key in keys if self.knows_lightning or not needs_lightning(key)})
+        text = json.dumps(config, default=str)
+        parse = _parse if USERS_CLASS.search(text) else _parse_once
+        return parse(self.sections[section], _Config(text, config))
+
+
+@cache
+def _section_with(key: str) -> str:
+    sections = ("model.network", *SECTION_CLASSES, *TRAINING_SECTIONS)
+    return next((section for section in sections if is_within(key, section)), "")
+
+
+@dataclass(frozen=True)
+class _Config:
+    """A section's values, which a cache tells apart by their text."""
+
+    text: str
+    values: dict[str, Any] = field(compare=False)
+
+
+def _parse(parser: SectionParser, config: _Config) -> tuple[Namespace, Settings]:
+    parsed = parser.parse_object(config.values)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=f"(?s).*{NOT_DUMPED}")
+        text = parser.dump(_with_words(parsed), skip_unset=False, skip_validation=True)
+    return parsed, flattened(_without_objects(yaml.safe_load(text)))
+
+
+_parse_once = lru_cache(maxsize=256)(_parse)
 
 
 @cache
 def scoring_parser() -> Parser:
-    parser = Parser()
-    parser.add_sections()
-    parser.add_argument("--trainer.accelerator", type=str, default="auto")
-    parser.add_argument("--trainer.devices", type=Any, default="auto")
-    parser.add_argument("--trainer.enable_progress_bar", type=bool | None)
-    return parser
-
-
-def arguments_of(key: str, settings: Settings, built: Namespace) -> dict[str, Any]:
-    """The arguments of the class that ``key`` names."""
-    return {**vars(built[key].get("init_args", Namespace())), **settings.get(f"{key}.dict_kwargs", {})}
+    for name, module in magna_scale._MODULES.items():  # only an imported class can be chosen by its short name
+        if module.startswith(("nn.", "sampling.")):
+            getattr(magna_scale, name)
+    sections = {section: SectionParser() for section in (*SECTION_CLASSES, "model.network", "trainer")}
+    for section, kind in SECTION_CLASSES.items():
+        sections[section].add_class_arguments(kind, section or None, instantiate=False)
+    options: dict[str, Any] = {"skip": set(SIZES), "instantiate": False, "fail_untyped": False}
+    sections["model.network"].add_subclass_arguments(nn.Module, "model.network", **options)
+    sections["trainer"].add_argument("--trainer.accelerator", type=str, default="auto")
+    sections["trainer"].add_argument("--trainer.devices", type=Any, default="auto")
+    sections["trainer"].add_argument("--trainer.enable_progress_bar", type=bool | None)
+    return Parser(sections)
 
 
 @contextmanager

@@ -11,7 +11,6 @@ from magna_scale.settings.keys import (
     DEFAULTS,
     OPEN_IF_NULL,
     Settings,
-    is_within,
     section_of,
 )
 from magna_scale.settings.layers import ConfigFile, keys_set_by, merged
@@ -60,9 +59,7 @@ def _check_values(settings: Settings) -> None:
 
 
 def data_settings(settings: Settings) -> DataSettings:
-    parser = scoring_parser()
-    keys = {key: value for key, value in settings.items() if is_within(key, "data")}
-    return DataSettings(**vars(parser.build(parser.parse_settings(keys, defaults=False)).data))
+    return DataSettings(**scoring_parser().arguments("data", settings))
 
 
 def model_options(settings: Settings) -> Settings:
@@ -86,7 +83,7 @@ def _naming_its_file(error: InputError, parser: Parser, beneath: Layers, layers:
 
     def complaint(count: int) -> str | None:
         try:
-            parser.parse_settings(merged([*beneath, *layers[:count]]))
+            parser.complete(merged([*beneath, *layers[:count]]))
         except InputError as other:
             return str(other)
         return None

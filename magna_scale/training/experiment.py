@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable
 from functools import cache, partial
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
 
-from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple, Namespace
 from pytorch_lightning.trainer import Trainer
 from torch import nn
 from torch.optim import Optimizer
@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from magna_scale.errors import InputError, check_count
 from magna_scale.nn.networks import build_network
 from magna_scale.settings.keys import Settings
-from magna_scale.settings.parser import Parser, arguments_of
+from magna_scale.settings.parser import Parser, SectionParser, scoring_parser
 from magna_scale.settings.resolve import model_options
 from magna_scale.training.datamodule import GraphDataModule
 from magna_scale.training.node_model import NodeModel
@@ -23,22 +23,22 @@ from magna_scale.training.trainer import RunTrainer, build_trainer
 BATCH_LIMITS = {stage: f"limit_{stage}_batches" for stage in ("train", "val", "test", "predict")}
 
 
-class TrainingParser(Parser, LightningArgumentParser):
-    knows_lightning = True
+class LightningSectionParser(SectionParser, LightningArgumentParser):
+    pass
 
 
 @cache
-def training_parser() -> TrainingParser:
+def training_parser() -> Parser:
     """The parser of every key."""
-    parser = TrainingParser()
-    parser.add_sections()
+    sections = {section: LightningSectionParser() for section in ("optimizer", "lr_scheduler", "trainer")}
     options: dict[str, Any] = {"instantiate": False, "fail_untyped": False}
-    parser.add_subclass_arguments(Optimizer, "optimizer", skip={"params"}, **options)
-    parser.add_subclass_arguments(LRSchedulerTypeTuple, "lr_scheduler", skip={"optimizer"}, **options)
-    parser.add_class_arguments(Trainer, "trainer", skip={*BATCH_LIMITS.values()}, sub_configs=True, **options)
+    sections["optimizer"].add_subclass_arguments(Optimizer, "optimizer", skip={"params"}, **options)
+    sections["lr_scheduler"].add_subclass_arguments(LRSchedulerTypeTuple, "lr_scheduler", skip={"optimizer"}, **options)
+    trainer = sections["trainer"]
+    trainer.add_class_arguments(Trainer, "trainer", skip={*BATCH_LIMITS.values()}, sub_configs=True, **options)
     for name in BATCH_LIMITS.values():  # Lightning's annotation can put float first, which reads "1" as "all batches"
-        parser.add_argument(f"--trainer.{name}", type=int | float | None)
-    return parser
+        trainer.add_argument(f"--trainer.{name}", type=int | float | None)
+    return Parser({**scoring_parser().sections, **sections})
 
 
 class Experiment(LightningCLI):
@@ -57,19 +57,18 @@ class Experiment(LightningCLI):
         super().__init__(NodeModel, GraphDataModule, args=settings, run=False, load_from_checkpoint_support=False)
 
     def setup_parser(self, *_: Any, **__: Any) -> None:
-        self.parser = training_parser()
+        self.parser = cast(LightningArgumentParser, training_parser().sections["trainer"])
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        self.config = training_parser().parse_settings(args, defaults=False)
+        """They have been resolved already."""
+        self.config = Namespace(seed_everything=args["seed_everything"])
 
     def instantiate_classes(self) -> None:
-        self.config_init = training_parser().build(self.config)
-        self.datamodule = GraphDataModule(**vars(self.config_init.data))
-        self.trainer = build_trainer(vars(self.config_init.trainer), training=self.stage == "train")
+        self.datamodule = GraphDataModule(**self._arguments("data"))
+        self.trainer = build_trainer(self._arguments("trainer"), training=self.stage == "train")
 
     def build_network(self, sizes: dict[str, int]) -> nn.Module:
-        arguments = arguments_of("model.network", self.settings, self.config_init)
-        return build_network(self.settings["model.network"], arguments, sizes)
+        return build_network(self.settings["model.network"], self._arguments("model.network"), sizes)
 
     def model_arguments(self) -> dict[str, Any]:
         """Those of NodeModel, after its network."""
@@ -79,7 +78,10 @@ class Experiment(LightningCLI):
     def _factory(self, key: str) -> Callable[..., Any] | None:
         if self.settings[key] is None:
             return None
-        return partial(resolve_name(self.settings[key]), **arguments_of(key, self.settings, self.config_init))
+        return partial(resolve_name(self.settings[key]), **self._arguments(key))
+
+    def _arguments(self, section: str) -> dict[str, Any]:
+        return training_parser().arguments(section, self.settings)
 
     def _check_counts(self) -> None:
         for key in ("trainer.accumulate_grad_batches", "trainer.check_val_every_n_epoch"):

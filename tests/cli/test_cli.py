@@ -172,6 +172,13 @@ def test_help_explains_every_key(command, capsys):
         assert {key for key in accepted - explained if not key.startswith("optimizer.")} == set()
 
 
+@pytest.mark.parametrize("flag", ["model.network.help MAGNA", "optimizer.help SGD", "trainer.callbacks.help Timer"])
+def test_a_class_lists_its_own_arguments(flag, capsys):
+    with pytest.raises(SystemExit):
+        run(f"fit --{flag}")
+    assert re.search(r"hops|momentum|duration", capsys.readouterr().out)
+
+
 def test_help_loads_no_heavy_library():
     script = "import sys; from magna_scale.cli import main; main(['fit', '-h']); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1].split()

@@ -52,7 +52,7 @@ def edit(path, **changes):
 
 
 def test_ten_seeds_make_a_complete_report_that_its_command_reproduces(calls, tmp_path, monkeypatch):
-    run(f"{BOARD} --correct_and_smooth.enabled")
+    run(f"{BOARD} --trainer.max_epochs 1 --correct_and_smooth.enabled")
     report, (_, tables) = read_json("out/report.json"), write_ogb(tmp_path / "copy")
     assert [seed["seed"] for seed in report["seeds"]] == list(range(10))
     for split in ("validation", "test"):
