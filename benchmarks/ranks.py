@@ -34,7 +34,7 @@ class Stopwatch(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, *_: object) -> None:
         if trainer.is_last_batch and trainer.is_global_zero and trainer.current_epoch > 0:
-            self.rates.append(len(trainer.train_dataloader.targets) / (time.perf_counter() - self.start))
+            self.rates.append(len(trainer.train_dataloader.seeds) / (time.perf_counter() - self.start))
             self.file.write_text(json.dumps(self.rates))
 
 

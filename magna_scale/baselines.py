@@ -78,7 +78,8 @@ class GAT(nn.Module):
         self.init_args = constructor_arguments(locals())
         check_width("hidden_channels", hidden_channels, heads)
         check_count("output_heads", output_heads)
-        self.dropout, self.residual = _dropout(dropout), residual
+        self.dropout = _dropout(dropout)
+        self.residual = residual
         *hidden, last = _sizes(in_channels, hidden_channels, num_layers, out_channels)
         convs = [pyg.GATConv(inputs, outputs // heads, heads, dropout=dropout) for inputs, outputs in hidden]
         convs.append(pyg.GATConv(*last, output_heads, concat=False, dropout=dropout))
@@ -122,7 +123,8 @@ class APPNP(nn.Module):
         self.init_args = constructor_arguments(locals())
         check_count("hops", hops, minimum=0)
         check_fraction("alpha", alpha)
-        self.dropout, self.propagation = _dropout(dropout), pyg.APPNP(hops, alpha)
+        self.dropout = _dropout(dropout)
+        self.propagation = pyg.APPNP(hops, alpha)
         sizes = _sizes(in_channels, hidden_channels, num_layers, out_channels)
         self.linears = nn.ModuleList(Linear(*size) for size in sizes)
 
@@ -160,7 +162,8 @@ class JKNet(nn.Module):
         super().__init__()
         self.init_args = constructor_arguments(locals())
         check_choice("mode", mode, ("cat", "max"))
-        self.dropout, self.jump = _dropout(dropout), pyg.JumpingKnowledge(mode)
+        self.dropout = _dropout(dropout)
+        self.jump = pyg.JumpingKnowledge(mode)
         sizes = _sizes(in_channels, hidden_channels, num_layers, hidden_channels)
         self.convs = nn.ModuleList(_with_our_linear(pyg.GCNConv(*size)) for size in sizes)
         self.classifier = Linear(hidden_channels * (num_layers if mode == "cat" else 1), out_channels)
@@ -178,7 +181,7 @@ class JKNet(nn.Module):
 class GraphSAGE(nn.Module):
     """GraphSAGE with the mean of the neighbors (Hamilton et al., NeurIPS 2017), as in OGB's baselines.
 
-    In eval mode it takes a chunk of targets at a time, so that it holds no tensor of all edges × channels.
+    In eval mode it takes a chunk of destinations at a time, so that it holds no tensor of all edges × channels.
 
     Args:
         in_channels: Number of input features.
@@ -211,7 +214,8 @@ class GraphSAGE(nn.Module):
         return len(self.convs)
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        x, chunks = x.to_dense(), [(slice(None), edge_index)] if self.training else _by_targets(edge_index, len(x))
+        x = x.to_dense()
+        chunks = [(slice(None), edge_index)] if self.training else _by_destination(edge_index, len(x))
         for index, conv in enumerate(self.convs):
             if index:
                 x = self.dropout(self.norms[index - 1](x).relu_())
@@ -219,10 +223,11 @@ class GraphSAGE(nn.Module):
         return x
 
 
-def _by_targets(edge_index: Tensor, num_nodes: int) -> list[tuple[slice, Tensor]]:
-    """Each chunk of nodes, and the edges into it, whose targets count from the chunk's start."""
+def _by_destination(edge_index: Tensor, num_nodes: int) -> list[tuple[slice, Tensor]]:
+    """Each chunk of nodes, and the edges into it, whose destinations count from the chunk's start."""
     graph = Adjacency(edge_index, num_nodes)
-    edges, bounds = graph.edge_index(), [*graph.rowptr[:-1:ROWS].tolist(), graph.num_edges]
+    edges = graph.edge_index()
+    bounds = [*graph.rowptr[:-1:ROWS].tolist(), graph.num_edges]
     edges[1] %= ROWS
     return [(slice(i * ROWS, (i + 1) * ROWS), edges[:, bounds[i] : bounds[i + 1]]) for i in range(len(bounds) - 1)]
 

@@ -44,7 +44,8 @@ class AboveProgressBars(logging.StreamHandler):
 def printing_messages() -> Iterator[None]:
     """Print this package's log, and hide a notice from torch to Lightning that does not concern the user."""
     stream = BrokenPipeSafeStream(sys.stdout)
-    log, handler = logging.getLogger("magna_scale"), AboveProgressBars(stream)
+    log = logging.getLogger("magna_scale")
+    handler = AboveProgressBars(stream)
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -74,7 +74,8 @@ def atomic(path: Path) -> Iterator[Path]:
 def check_space(folder: Path, needed: float, work: str, remedy: str) -> None:
     with writing(folder / "scratch", remedy):
         tempfile.TemporaryFile(dir=folder).close()
-    if (free := shutil.disk_usage(folder).free) < needed:
+    free = shutil.disk_usage(folder).free
+    if free < needed:
         raise InputError(f"{work} needs {needed / 1e9:.3g} GB in {folder}, which has {free / 1e9:.3g}. {remedy}")
 
 

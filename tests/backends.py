@@ -11,7 +11,7 @@ INTERPRETED = not torch.cuda.is_available()
 
 needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="Triton is not installed")
 needs_cuda = pytest.mark.skipif(INTERPRETED, reason="needs a CUDA device")
-TRITON = pytest.param("triton", marks=[needs_triton, pytest.mark.triton])
+TRITON = pytest.param("triton", marks=[needs_triton, pytest.mark.triton, pytest.mark.system])
 every_backend = pytest.mark.parametrize("backend", ["numba", "reference", TRITON])
 
 

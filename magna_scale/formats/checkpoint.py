@@ -22,17 +22,18 @@ from magna_scale.settings.roles import portable
 
 KEY = "magna_scale"
 FORMAT_VERSION = 5
+POSITION_KEYS = ("epoch", "position", "validating")  # as they are stored
 SCORING_SECTIONS = ("model", "data", "correct_and_smooth")
 
 
 class TrainingPosition(NamedTuple):
     epoch: int
-    position: int  # the epoch's batches that have been trained on, over all ranks
+    batches: int  # those of the epoch that have been trained on, over all ranks
     validating: bool  # whether the validation after the latest step is still to be done
 
     @property
     def epochs_begun(self) -> int:
-        return self.epoch + (self.position > 0)
+        return self.epoch + (self.batches > 0)
 
     @property
     def latest_epoch(self) -> int:
@@ -103,7 +104,7 @@ class Checkpoint:
             encoding=Encoding(**entry["encoding"]),
             seen=entry["seen"],
             fingerprint=entry.get("fingerprint"),
-            position=TrainingPosition(**entry["place"]) if "place" in entry else None,
+            position=TrainingPosition(*map(entry["place"].get, POSITION_KEYS)) if "place" in entry else None,
             run_dir=entry.get("run_dir"),
             epoch_loss=entry["epoch_loss"],
             epoch=loaded["epoch"],
@@ -158,7 +159,8 @@ def write_entry(
     }
     if run is not None:
         saved["epoch"] = run.position.latest_epoch
-        saved[KEY] |= {"place": run.position._asdict(), "ranks": run.ranks, "run_dir": str(run.run_dir.resolve())}
+        saved[KEY]["place"] = dict(zip(POSITION_KEYS, run.position, strict=True))
+        saved[KEY] |= {"ranks": run.ranks, "run_dir": str(run.run_dir.resolve())}
     saved["state_dict"] = named_like(saved["state_dict"])
     for name in saved.keys() & {"optimizer_states", "lr_schedulers"}:
         saved[name] = plain(saved[name])

@@ -21,8 +21,11 @@ FORMAT_VERSION = 1
 class RunDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.config, self.metrics, self.status = path / "config.yaml", path / "metrics.csv", path / "run.json"
-        self.best, self.last = path / "checkpoints" / "best.ckpt", path / "checkpoints" / "last.ckpt"
+        self.config = path / "config.yaml"
+        self.metrics = path / "metrics.csv"
+        self.status = path / "run.json"
+        self.best = path / "checkpoints" / "best.ckpt"
+        self.last = path / "checkpoints" / "last.ckpt"
         self.own_files = [self.best, self.last, self.config, self.metrics, self.status]
 
     @classmethod

@@ -20,7 +20,8 @@ class ArrayWriter:
 
     def array(self, name: str) -> np.ndarray:
         """Read-only like a mapped one, so that kernels are compiled once for both."""
-        if len(blocks := self._blocks[name]) > 1:
+        blocks = self._blocks[name]
+        if len(blocks) > 1:
             blocks[:] = [np.concatenate(blocks)]
         view = np.ascontiguousarray(blocks[0]).view()
         view.flags.writeable = False

@@ -20,9 +20,11 @@ def communities(store: Store, max_size: int, passes: int = 4, voters: int = 32) 
 
 def improved(store: Store, groups: np.ndarray, min_size: int, max_size: int, passes: int, voters: int) -> np.ndarray:
     """``groups`` after each node has moved, ``passes`` times, to where most of up to ``voters`` neighbors are."""
-    label, size = aligned_empty(groups.shape, np.int32), np.bincount(groups).astype(np.int32)
+    label = aligned_empty(groups.shape, np.int32)
+    size = np.bincount(groups).astype(np.int32)
     label[:] = groups
-    votes, tally = np.empty(voters, np.uint32), np.zeros_like(size)
+    votes = np.empty(voters, np.uint32)
+    tally = np.zeros_like(size)
     with progress_bar("Propagating labels", passes * len(label)) as bar:
         for turn, start in product(range(passes), range(0, len(label), NODES_A_CALL)):
             nodes = start, min(start + NODES_A_CALL, len(label))
@@ -46,23 +48,27 @@ def _vote(
     tally: np.ndarray,
 ) -> None:
     for node in range(start, stop):
-        degree, own = rowptr[node + 1] - rowptr[node], np.int64(label[node])
+        degree = rowptr[node + 1] - rowptr[node]
+        own = np.int64(label[node])
         if degree == 0 or size[own] <= min_size:
             continue
-        count, stride = min(degree, len(votes)), max(degree // len(votes), 1)
+        count = min(degree, len(votes))
+        stride = max(degree // len(votes), 1)
         first = rowptr[node] + (node + turn) % (degree - (count - 1) * stride)
         for i in range(count):
             votes[i] = label[np.uint64(col[np.uint64(first + i * stride)])]
         for i in range(count):
             tally[votes[i]] += 1
-        best, highest = own, np.int64(0)
+        best = own
+        highest = np.int64(0)
         for i in range(count):
             group = np.int64(votes[i])
             # The low bits break ties, differently in each pass and without favouring low numbers.
             score = np.int64(tally[votes[i]]) << 16 | (group * (40503 + 9974 * turn) >> 4) & 0xFFFF
             tally[votes[i]] = 0
             if score > highest and (group == own or size[group] < max_size):
-                best, highest = group, score
+                best = group
+                highest = score
         size[own] -= 1
         size[best] += 1
         label[node] = best

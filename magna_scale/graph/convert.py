@@ -24,7 +24,8 @@ COARSEST_SHARE = 0.01  # of a feature's range, by which float16 may be off
 
 def disk_bytes(graph: RawGraph, symmetrize: bool, feature_dtype: str, scratch: Scratch) -> int:
     """The most that a conversion takes. Edges are sorted before the features are written, in the same space."""
-    topology, (num_nodes, width) = Topology(graph, symmetrize, scratch), graph.features.shape
+    topology = Topology(graph, symmetrize, scratch)
+    (num_nodes, width) = graph.features.shape
     sorting = topology.most_edges * topology.record.itemsize
     sorting *= not fits_in_memory(sorting, scratch)
     bulk = topology.most_edges * topology.edge_bytes + num_nodes * width * np.dtype(feature_dtype).itemsize
@@ -85,16 +86,19 @@ def is_labelled(labels: np.ndarray) -> np.ndarray:
 
 
 def _splits(graph: RawGraph, labels: np.ndarray) -> dict[str, np.ndarray]:
-    taken, splits = np.zeros(len(labels), bool), {}
+    taken = np.zeros(len(labels), bool)
+    splits = {}
     for split in SPLITS:
         if not (len(graph.splits[split]) or graph.own):
             raise graph.refusal(split, f"the {split} split is empty")
         check_range(graph, split, "node", graph.splits[split], len(labels))
         nodes = splits[split] = np.sort(graph.splits[split]).astype(np.int64, copy=False)
-        for node in [*nodes[taken[nodes]][:1], *nodes[1:][nodes[1:] == nodes[:-1]][:1]]:
-            raise graph.refusal(split, f"node {node} is listed twice, here or in an earlier split")
-        for node in nodes[~is_labelled(labels[nodes])][:1]:
-            raise graph.refusal("labels", f"node {node} is in the {split} split, and has no label")
+        repeated = np.concatenate([nodes[taken[nodes]], nodes[1:][nodes[1:] == nodes[:-1]]])
+        if len(repeated):
+            raise graph.refusal(split, f"node {repeated[0]} is listed twice, here or in an earlier split")
+        unlabelled = nodes[~is_labelled(labels[nodes])]
+        if len(unlabelled):
+            raise graph.refusal("labels", f"node {unlabelled[0]} is in the {split} split, and has no label")
         taken[nodes] = True
     return splits
 
@@ -113,7 +117,9 @@ def _features(graph: RawGraph, scratch: Scratch) -> Iterator[np.ndarray]:
 def _halved(graph: RawGraph, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
     """In float16. A feature is refused if that cannot hold it, or blurs the differences between its values."""
     width = graph.features.shape[1]
-    low, high, error = torch.full([width], torch.inf), torch.full([width], -torch.inf), torch.zeros(width)
+    low = torch.full([width], torch.inf)
+    high = torch.full([width], -torch.inf)
+    error = torch.zeros(width)
 
     def refuse_any(unfit: torch.Tensor, problem: str) -> None:
         for column in unfit.nonzero()[:1, 0].tolist():
@@ -130,7 +136,8 @@ def _halved(graph: RawGraph, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarra
         least = most = exact
         if graph.node_types:  # another type's 0 is no value
             least, most = (exact.masked_fill(exact == 0, bound) for bound in (torch.inf, -torch.inf))
-        low, high = low.minimum(least.amin(0)), high.maximum(most.amax(0))
+        low = low.minimum(least.amin(0))
+        high = high.maximum(most.amax(0))
         error = error.maximum(exact.sub_(rounded).abs_().amax(0))
         refuse_any(error.isinf(), "cannot hold")
         yield rounded.numpy()

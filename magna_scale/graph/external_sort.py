@@ -28,9 +28,11 @@ def sorted_runs(
     """
     bare = record.names == ("key",)
     if fits_in_memory(count * record.itemsize * (1 if bare else 2), scratch) or (bits <= 1 and not bare):
-        records, end = np.empty(count, record), 0
+        records = np.empty(count, record)
+        end = 0
         for block in blocks:
-            records[end : end + len(block)], end = block, end + len(block)
+            records[end : end + len(block)] = block
+            end = end + len(block)
         records = _sorted(records[:end])
         yield records
     elif bits <= 1:

@@ -19,7 +19,9 @@ def not_finite(graph: Graph) -> InputError:
 
 def extreme_feature(graph: Graph) -> str | None:
     """A message about the largest of the network's inputs, if it is large enough to overflow."""
-    store, largest, place = graph.store, LARGEST_INPUT, None
+    store = graph.store
+    largest = LARGEST_INPUT
+    place = None
     for start in range(0, store.num_nodes if store.num_dense else 0, ROWS_PER_BLOCK):
         nodes = np.arange(start, min(start + ROWS_PER_BLOCK, store.num_nodes))
         x = graph.features(nodes)
@@ -28,14 +30,14 @@ def extreme_feature(graph: Graph) -> str | None:
         )
         row, column = np.unravel_index(sizes.argmax(), sizes.shape)
         if sizes[row, column] > largest:
-            largest, place = sizes[row, column], (start + row, column)
+            largest = sizes[row, column]
+            place = (start + row, column)
     if place is None:
         return None
-    name = f"column {title}" if (title := feature_title(store.schema, int(place[1]))) else f"feature {place[1]}"
-    value, node = (
-        store.features[place] + store.feature_offset[place[1]],
-        store.ids(slice(place[0], place[0] + 1)).item(),
-    )
+    title = feature_title(store.schema, int(place[1]))
+    name = f"column {title}" if title else f"feature {place[1]}"
+    value = store.features[place] + store.feature_offset[place[1]]
+    node = store.ids(slice(place[0], place[0] + 1)).item()
     remedy = "Correct that value" + ("" if graph.encoding.standardize else ", or set data.standardize to true")
     return (
         f"The network gives NaN or infinity, most likely because {name} of {store.title} holds {value:.3g} for node "

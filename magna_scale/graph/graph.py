@@ -44,15 +44,18 @@ class Graph:
         self.inductive = inductive
         self.stage_dir = stage_dir
         self._parts: dict[str, Graph] = {}  # by split
-        self.store, self.encoding = store, (encoding or Encoding()).for_store(store)
-        self.task, self.label_input = self.encoding.task, self.encoding.label_input
+        self.store = store
+        self.encoding = (encoding or Encoding()).for_store(store)
+        self.task = self.encoding.task
+        self.label_input = self.encoding.label_input
         columns = self.encoding.sparse_columns
         self._sparse_columns = None if columns is None else np.array(columns)
         self.num_features = store.num_features if columns is None else store.num_dense + len(columns)
         self._added = len(store.node_types) + self.label_input * self.task.width
         self.num_inputs = self.num_features + self._added
         self.directions = len(DIRECTIONS) if self.encoding.direction_as_relation else 1
-        self.num_relations, self.edge_dim = self.encoding.num_relations, self.encoding.edge_dim
+        self.num_relations = self.encoding.num_relations
+        self.edge_dim = self.encoding.edge_dim
         self.scaling = self.encoding.scaling_of(store)
         # What the network never saw of a feature would be scaled out of all proportion, so it is rounded away again.
         self._rounds = store.feature_offset.any() and not self.encoding.has_offsets
@@ -116,10 +119,11 @@ class Graph:
     @property
     def row_floats(self) -> float:
         """How many floats' worth a node's input takes, on average."""
-        sparse, dense = self.store.sparse, self.store.num_dense + self._added
+        sparse = self.store.sparse
+        dense = self.store.num_dense + self._added
         return dense if sparse is None else SPARSE_FLOATS * (dense + len(sparse.col) / self.store.num_nodes)
 
-    def targets(self, nodes: np.ndarray) -> Tensor:
+    def labels(self, nodes: np.ndarray) -> Tensor:
         return torch.from_numpy(self.task.encode(self.store.labels[nodes]))
 
     def degrees(self, nodes: Tensor) -> Tensor:
@@ -170,9 +174,11 @@ class Graph:
         scaling = np.empty((2, 0), np.float32) if self.scaling is None else self.scaling
         rows = np.array(nodes, np.int64)
         store = self.store if len(rows) and rows[-1] - rows[0] == len(rows) - 1 else self.store.scattered
-        store.request(features := store.features, rows)
+        features = store.features
+        store.request(features, rows)
         if self._rounds:
-            features, rows = features[rows] + store.feature_offset.astype(np.float32), np.arange(len(rows))
+            features = features[rows] + store.feature_offset.astype(np.float32)
+            rows = np.arange(len(rows))
         if features.dtype == np.float16:
             _gather_rows(features.view(np.uint16), _half_floats(), rows, scaling[0], scaling[1], x)
         else:
@@ -180,7 +186,8 @@ class Graph:
         own, added = np.split(x, [self.store.num_dense], axis=1)
         added[:] = 0
         if self.store.node_type is not None:
-            widths, types = [each["num_dense"] for each in self.store.node_types], self.store.node_type[nodes]
+            widths = [each["num_dense"] for each in self.store.node_types]
+            types = self.store.node_type[nodes]
             own *= types[:, None] == np.arange(len(widths)).repeat(widths)  # scaling has moved the other types' zeros
             added[np.arange(len(nodes)), types] = 1
         if self.label_input:
@@ -201,7 +208,8 @@ class Graph:
     def _with_sparse(self, dense: np.ndarray, rows: "csr_array", added: np.ndarray) -> Tensor:
         from scipy.sparse import csr_array, hstack
 
-        encoding, columns = self.encoding, self._sparse_columns
+        encoding = self.encoding
+        columns = self._sparse_columns
         if encoding.standardize:
             blocks = np.cumsum(encoding.sparse_widths).searchsorted(rows.indices, "right")
             rows.data /= np.array(encoding.sparse_scaling, np.float32)[blocks]
@@ -219,7 +227,8 @@ class Graph:
     def edge_type(self, edges: np.ndarray | slice = slice(None)) -> Tensor | None:
         """The relations of the store's edges at these positions."""
         store = self.store if isinstance(edges, slice) else self.store.scattered
-        types, direction = store.edge_type, store.direction if self.directions > 1 else None
+        types = store.edge_type
+        direction = store.direction if self.directions > 1 else None
         for array in (types, direction):
             if array is not None and not isinstance(edges, slice):
                 store.request(array, edges)
@@ -256,11 +265,13 @@ class Graph:
 
     def adjacency(self, renumbered: bool = False, typed: bool = True) -> Adjacency:
         """The whole graph, in the store's order or in that of ``locality``. Each node's edges keep their order."""
-        store, typed = self.store, typed and (self.num_relations or self.edge_dim) is not None
+        store = self.store
+        typed = typed and (self.num_relations or self.edge_dim) is not None
         if not renumbered or store.num_nodes <= CACHED_NODES:
             edge_id = np.arange(len(store.col)) if typed else None
             return Adjacency._from_csr(store.rowptr.copy(), store.col.copy(), edge_id)  # torch wants writable arrays
-        rowptr, col = np.zeros_like(store.rowptr), np.empty_like(store.col)
+        rowptr = np.zeros_like(store.rowptr)
+        col = np.empty_like(store.col)
         edge_id = np.empty(len(col) * typed, np.int64)
         csr.renumber(store.rowptr, store.col, *self.locality, rowptr, col, edge_id)
         return Adjacency._from_csr(rowptr, col, edge_id if typed else None)
@@ -287,7 +298,8 @@ def _gather_rows(
         ahead = nodes[min(i + 8, len(nodes) - 1)] * width
         for offset in range(0, min(width + 15, 256), 16):
             prefetch(features, ahead + offset)
-        row, into = features[nodes[i]], out[i]
+        row = features[nodes[i]]
+        into = out[i]
         for column in range(width):
             into[column] = row[column] if values is None else values[row[column]]
         for column in range(len(mean)):

@@ -16,7 +16,8 @@ class NodeIds:
     """With node types, a name is an id of the labelled type, a pair of a type and an id, or "type:id"."""
 
     def __init__(self, store: Store) -> None:
-        self.store, self.ids = store, store.ids()
+        self.store = store
+        self.ids = store.ids()
         self._types = {each["name"]: place for place, each in enumerate(store.node_types)}
         self._indexes = [_Index(self.ids[start:stop]) for start, stop in pairwise(store.type_starts)]
 
@@ -40,7 +41,8 @@ class NodeIds:
             within = self._indexes[place].find([texts[row][len(name) + 1 :] for row in rows])
             found[rows] = np.where(within < 0, -1, within + self.store.type_starts[place])
         if (found < 0).any():
-            missing, examples = texts[found.argmin()], f"{self.name(0)!r} or {self.name(len(self.ids) - 1)!r}"
+            missing = texts[found.argmin()]
+            examples = f"{self.name(0)!r} or {self.name(len(self.ids) - 1)!r}"
             raise InputError(f"{self.store.title} has no node {missing!r}; name one of its ids, such as {examples}.")
         return found
 

@@ -54,13 +54,15 @@ def _write(store: Store, kept: np.ndarray, out: FileWriter) -> None:
         out.append(name, array)
     written: dict[str, int] = {}  # of the arrays of running totals
     for start in range(0, store.num_nodes, ROWS_PER_BLOCK):
-        rowptr, ours = store.rowptr[start : start + ROWS_PER_BLOCK + 1], kept[start : start + ROWS_PER_BLOCK]
+        rowptr = store.rowptr[start : start + ROWS_PER_BLOCK + 1]
+        ours = kept[start : start + ROWS_PER_BLOCK]
         col = store.col[rowptr[0] : rowptr[-1]]
         edges = rowptr[0] + (kept[col] & ours.repeat(np.diff(rowptr))).nonzero()[0]
         arrays = store.node_arrays(start + ours.nonzero()[0]) | store.edge_arrays(edges)
         arrays |= {"col": number[store.col[edges]], "rowptr": np.append(0, edges.searchsorted(rowptr[1:][ours]))}
         for name, array in arrays.items():
             if name.endswith("rowptr"):
-                array, written[name] = written.get(name, 0) + array[name in written :], written.get(name, 0) + array[-1]
+                array = written[name] + array[1:] if name in written else array
+                written[name] = array[-1] if len(array) else written[name]
             out.append(name, array)
     write_statistics(store.node_types, out)

@@ -49,13 +49,15 @@ def joined(labelled: RawGraph, nodes: dict[str, NodeSet], edges: list[EdgeSet], 
     if len(nodes) > MOST_TYPES or len(relations) > MOST_NAMES:
         raise InputError(f"A graph can have {MOST_TYPES} types of node and {MOST_NAMES:,} of edge; merge some.")
     counts, widths = zip(*(each.dense.shape for each in nodes.values()), strict=True)
-    starts, total = dict(zip(nodes, accumulate(counts, initial=0), strict=False)), sum(counts)
+    starts = dict(zip(nodes, accumulate(counts, initial=0), strict=False))
+    total = sum(counts)
     labels = np.asarray(labelled.labels)
     unknown = np.full((total - len(labels), *labels.shape[1:]), TASKS[labelled.task].unknown, labels.dtype)
     offsets = np.concatenate(
         [np.zeros(each.dense.shape[1]) if each.offsets is None else each.offsets for each in nodes.values()]
     )
-    directed, edge_dim = any(each.directed for each in edges), sum(map(_edge_dim, edges))
+    directed = any(each.directed for each in edges)
+    edge_dim = sum(map(_edge_dim, edges))
     table = scratch.concatenate(_edge_rows(edges, starts, directed, scratch), np.int32, (3 + edge_dim,))
     return replace(
         labelled,
@@ -80,7 +82,8 @@ def joined(labelled: RawGraph, nodes: dict[str, NodeSet], edges: list[EdgeSet], 
 
 
 def _dense_rows(nodes: list[NodeSet], width: int, scratch: Scratch) -> Iterator[np.ndarray]:
-    first, step = 0, scratch.block_rows(4 * width)
+    first = 0
+    step = scratch.block_rows(4 * width)
     for each in nodes:
         for block in each.dense.rows if isinstance(each.dense, Blocks) else [each.dense]:
             for start in range(0, len(block), step):
@@ -99,7 +102,9 @@ def _edge_dim(edges: EdgeSet) -> int:
 
 def _edge_rows(sets: list[EdgeSet], starts: dict[str, int], directed: bool, scratch: Scratch) -> Iterator[np.ndarray]:
     """Source, target, relation, and the bits of the features, of which each set has columns of its own."""
-    width, relation, column = 3 + sum(map(_edge_dim, sets)), 0, 3
+    width = 3 + sum(map(_edge_dim, sets))
+    relation = 0
+    column = 3
     step = scratch.block_rows(4 * width)
     for each in sets:
         for start in range(0, len(each.edges), step):
@@ -112,4 +117,5 @@ def _edge_rows(sets: list[EdgeSet], starts: dict[str, int], directed: bool, scra
             yield rows
             if directed and not each.directed:
                 yield rows[:, [1, 0, *range(2, width)]]
-        relation, column = relation + len(each.relations), column + _edge_dim(each)
+        relation = relation + len(each.relations)
+        column = column + _edge_dim(each)

@@ -49,7 +49,8 @@ def _coarse(features: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def _offset(values: np.ndarray) -> float:
     values = values[~np.isnan(values)]
-    offset, spread = float(np.float32(np.median(values))), np.ptp(values)
+    offset = float(np.float32(np.median(values)))
+    spread = np.ptp(values)
     with np.errstate(over="ignore"):
         before, after = (np.abs(each - each.astype(np.float32)).max() for each in (values, values - offset))
     varies = spread > 1e-12 * abs(offset)  # by more than float64's own rounding

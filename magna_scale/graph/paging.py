@@ -38,7 +38,8 @@ def page_ranges(
     starts = address + firsts.astype(np.int64) * row_bytes
     stops = starts + np.multiply(counts, row_bytes, dtype=np.int64)
     filled = stops > starts
-    starts, stops = np.sort(starts[filled]) & -mmap.PAGESIZE, -(-np.sort(stops[filled]) & -mmap.PAGESIZE)
+    starts = np.sort(starts[filled]) & -mmap.PAGESIZE
+    stops = -(-np.sort(stops[filled]) & -mmap.PAGESIZE)
     apart = np.ones(len(starts) + 1, bool)
     apart[1:-1] = starts[1:] > stops[:-1]
     return starts[apart[:-1]], stops[apart[1:]]

@@ -57,7 +57,8 @@ def _check_metis_can_run(store: Store) -> None:
             "or set data.sampler.partitioner to streaming."
         )
     # Merging the edges between communities takes this much, before METIS starts.
-    if (needed := (12 if len(store.col) < 2**31 else 16) * len(store.col)) > usable_bytes():
+    needed = (12 if len(store.col) < 2**31 else 16) * len(store.col)
+    if needed > usable_bytes():
         raise InputError(
             f"METIS would need over {needed / 1e9:.3g} GB for {store.title}, more than the machine or job has. "
             "Set data.sampler.partitioner to streaming."
@@ -80,7 +81,8 @@ def _streamed(store: Store, num_parts: int) -> np.ndarray:
 @kernel()
 def _deal(sizes: np.ndarray, order: np.ndarray, num_parts: int) -> np.ndarray:
     """The part of each group. In ``order``, each joins the part that is smallest so far."""
-    parts, loads = np.empty(len(sizes), np.int32), [(0, part) for part in range(num_parts)]
+    parts = np.empty(len(sizes), np.int32)
+    loads = [(0, part) for part in range(num_parts)]
     for group in order:
         load, part = loads[0]
         parts[group] = part
@@ -112,7 +114,8 @@ def _between_groups(store: Store, groups: np.ndarray) -> tuple[np.ndarray, ...]:
     """The graph of the groups as ``simple_graph`` gives that of the nodes, with the edges that each edge merges."""
     from scipy.sparse import csr_array
 
-    nodes, shape = np.arange(store.num_nodes, dtype=np.int32), (int(groups.max()) + 1, store.num_nodes)
+    nodes = np.arange(store.num_nodes, dtype=np.int32)
+    shape = (int(groups.max()) + 1, store.num_nodes)
     membership = csr_array((np.ones_like(nodes), (groups, nodes)), shape=shape)
     rowptr = store.rowptr.astype(np.int32) if len(store.col) < 2**31 else store.rowptr  # or SciPy widens the edges
     matrix = membership @ csr_array((np.ones_like(store.col), groups[store.col], rowptr), shape=shape[::-1])

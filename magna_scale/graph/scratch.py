@@ -13,14 +13,16 @@ import numpy as np
 from magna_scale.files import mapped_zeros
 
 LARGEST_BLOCK = 2**23  # bytes. Larger ones are no quicker, since their temporaries leave the cache
-BLOCKS_IN_BUDGET, ARRAYS_IN_BUDGET = 64, 16
+BLOCKS_IN_BUDGET = 64
+ARRAYS_IN_BUDGET = 16
 
 
 class Scratch:
     """``folder`` is removed by whoever made it. Without a limit on ``memory``, nothing is written there."""
 
     def __init__(self, folder: Path = Path(), memory: float = math.inf) -> None:
-        self.folder, self.memory = folder, memory
+        self.folder = folder
+        self.memory = memory
 
     def block_rows(self, row_bytes: int) -> int:
         return max(int(min(self.memory / BLOCKS_IN_BUDGET, LARGEST_BLOCK)) // max(row_bytes, 1), 1)
@@ -38,10 +40,13 @@ class Scratch:
 
     def concatenate(self, blocks: Iterable[np.ndarray], dtype: Any, row: tuple[int, ...] = ()) -> np.ndarray:
         """``row`` is the shape of one row."""
-        rest, held, size = (np.ascontiguousarray(block, dtype) for block in blocks), [np.empty((0, *row), dtype)], 0
+        rest = (np.ascontiguousarray(block, dtype) for block in blocks)
+        held = [np.empty((0, *row), dtype)]
+        size = 0
         for block in rest:
             held.append(block)
-            if (size := size + block.nbytes) > self.memory / ARRAYS_IN_BUDGET:
+            size = size + block.nbytes
+            if size > self.memory / ARRAYS_IN_BUDGET:
                 with tempfile.TemporaryFile(dir=self.folder) as file:
                     file.writelines(each.data for each in chain(held, rest))
                     file.flush()

@@ -58,7 +58,8 @@ class RawGraph:
     feature_file: str | None = None  # the name of one that has replaced a named dataset's features
 
     def drop_features(self) -> None:
-        self.features, self.offsets = np.empty((self.features.shape[0], 0), np.float32), None
+        self.features = np.empty((self.features.shape[0], 0), np.float32)
+        self.offsets = None
         self.sparse = []
         self.node_types = [NodeType(name=each["name"], num_dense=0, sparse_widths=[]) for each in self.node_types]
 
@@ -116,7 +117,8 @@ def one_ahead(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
 
     The first, which may take long, is made in the caller's thread, where Ctrl-C reaches it.
     """
-    block = next(remaining := iter(blocks), None)
+    remaining = iter(blocks)
+    block = next(remaining, None)
     with ThreadPoolExecutor(1, "magna-scale-reader") as pool:
         while block is not None:
             upcoming = pool.submit(next, remaining, None)

@@ -50,7 +50,8 @@ def write_sparse(graph: RawGraph, out: ArrayWriter) -> None:
     if sum(block.shape[1] for block in graph.sparse) > MOST_COLUMNS:
         raise graph.refusal("features", f"there are over {MOST_COLUMNS:,} sparse features")
     with np.errstate(over="ignore"):
-        blocks, scales = [block.astype(np.float32) for block in graph.sparse], []
+        blocks = [block.astype(np.float32) for block in graph.sparse]
+        scales = []
     visible = visible_nodes(graph.features.shape[0], graph.splits, graph.later)
     for block in blocks:
         block.sum_duplicates()

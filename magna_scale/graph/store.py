@@ -36,7 +36,8 @@ class Store:
     _mapped = _requests = False
 
     def __init__(self, path: Path, store_dir: Path | None = None) -> None:
-        self.path, self.store_dir = path, store_dir or path.parent  # they differ for a staged copy
+        self.path = path
+        self.store_dir = store_dir or path.parent  # they differ for a staged copy
         self._mapped = True
         try:
             manifest = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
@@ -66,7 +67,8 @@ class Store:
         return store
 
     def _assign(self, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        self.manifest, self._arrays = manifest, arrays
+        self.manifest = manifest
+        self._arrays = arrays
         self.name: str = manifest["name"]
         self.fingerprint: str = manifest["fingerprint"]
         self.stand_in: bool = manifest["stand_in"]
@@ -77,15 +79,20 @@ class Store:
         self.schema: Schema | None = manifest["schema"]
         self.notes: list[str] = manifest["notes"]
         self.reader_version: int = manifest["reader_version"]
-        self.rowptr, self.col = arrays["rowptr"], arrays["col"]
-        self.direction, self.edge_type = arrays.get("direction"), arrays.get("edge_type")
+        self.rowptr = arrays["rowptr"]
+        self.col = arrays["col"]
+        self.direction = arrays.get("direction")
+        self.edge_type = arrays.get("edge_type")
         self.edge_attr = arrays.get("edge_attr")
-        self.features, self.labels = arrays["features"], arrays["labels"]
-        self.feature_mean, self.feature_std = arrays["feature_mean"], arrays["feature_std"]
+        self.features = arrays["features"]
+        self.labels = arrays["labels"]
+        self.feature_mean = arrays["feature_mean"]
+        self.feature_std = arrays["feature_std"]
         self.feature_offset = arrays.get("feature_offset", np.zeros_like(self.feature_mean)).astype(np.float64)
         self.splits = {split: arrays[split] for split in SPLITS}
         self.num_nodes, self.num_dense = self.features.shape
-        widths, self.sparse_scale = manifest["sparse_widths"], arrays.get("sparse_scale", np.empty(0))
+        widths = manifest["sparse_widths"]
+        self.sparse_scale = arrays.get("sparse_scale", np.empty(0))
         self.sparse = (
             SparseFeatures(arrays["sparse_rowptr"], arrays["sparse_col"], arrays["sparse_value"], widths)
             if widths
@@ -95,7 +102,8 @@ class Store:
         self.node_types: list[NodeType] = manifest["node_types"]
         self.relations: list[str] = manifest["relations"]
         self.relation_widths: list[int] = manifest["relation_widths"]
-        self.node_type, self.later = arrays.get("node_type"), arrays.get("later")
+        self.node_type = arrays.get("node_type")
+        self.later = arrays.get("later")
         self.latest = arrays.get("latest", None if self.later is None else self.splits["test"])
         self.unknown_classes: list[str] = manifest["unknown_classes"]
         self.table_keys: dict[str, Any] | None = manifest["table_keys"]
@@ -162,9 +170,12 @@ class Store:
     def _twin(self) -> Self | None:
         if self._requests or not self._mapped or not paging.exceeds_cache(self.num_bytes):
             return None
-        layouts, twin = self.manifest["arrays"], type(self).__new__(type(self))
+        layouts = self.manifest["arrays"]
+        twin = type(self).__new__(type(self))
         twin._assign(self.manifest, {name: self._map(name, layouts[name], random=True) for name in layouts})
-        twin.path, twin.store_dir, twin._requests = self.path, self.store_dir, True
+        twin.path = self.path
+        twin.store_dir = self.store_dir
+        twin._requests = True
         return twin
 
     def verify(self) -> None:
@@ -196,14 +207,16 @@ class Store:
         if "id_text" not in self._arrays:
             return self._arrays["ids"][span].copy() if "ids" in self._arrays else np.arange(first, end)
         starts = self._arrays["id_starts"][first : end + 1]
-        text, bounds = self._arrays["id_text"][starts[0] : starts[-1]].tobytes(), (starts - starts[0]).tolist()
+        text = self._arrays["id_text"][starts[0] : starts[-1]].tobytes()
+        bounds = (starts - starts[0]).tolist()
         return np.array([text[start:stop].decode() for start, stop in pairwise(bounds)], object)
 
     def ids_of(self, nodes: np.ndarray) -> np.ndarray:
         """As ``ids``, for some nodes."""
         if "id_text" not in self._arrays:
             return self._arrays["ids"][nodes] if "ids" in self._arrays else np.array(nodes)
-        text, starts = self._arrays["id_text"].data, self._arrays["id_starts"]
+        text = self._arrays["id_text"].data
+        starts = self._arrays["id_starts"]
         bounds = zip(starts[nodes].tolist(), starts[nodes + 1].tolist(), strict=True)
         return np.array([str(text[start:stop], "utf-8") for start, stop in bounds], object)
 
@@ -213,7 +226,7 @@ class Store:
         outputs = {"multilabel": "labels", "regression": "numeric target" + "s" * (self.num_classes > 1)}.get(
             self.task, "classes"
         )
-        types = f" of {len(self.node_types)} types" * bool(self.node_types)
+        types = f" of {len(self.node_types)} types" if self.node_types else ""
         return (
             f"{self.title}: {self.num_nodes:,} nodes{types} ({splits}), {len(self.col):,} directed edges, "
             f"{self.num_features:,} features, {edge_features}{self.num_classes} {outputs}"

@@ -1,6 +1,6 @@
-"""From a reader's edges to the store's: by target, source and type, without repeats, whatever their order was.
+"""From a reader's edges to the store's: by destination, source and type, without repeats, whatever their order was.
 
-Each edge becomes one sortable key, ((target × N + source) × types + type) × 2, plus 1 if it is a listed edge reversed.
+Each edge becomes one sortable key, ((dst × N + src) × types + type) × 2, plus 1 if it is a listed edge reversed.
 Edges with features are the exception: there every listed row stays an edge.
 """
 
@@ -22,9 +22,12 @@ DIRECTIONS = ("forward", "reverse", "both")  # how the source listed an edge, by
 
 class Topology:
     def __init__(self, graph: RawGraph, symmetrize: bool, scratch: Scratch) -> None:
-        self.graph, self.scratch = graph, scratch
-        self.num_nodes, self.num_types = graph.features.shape[0], max(graph.num_edge_types, 1)
-        self.symmetric, self.has_direction = symmetrize or not graph.directed, symmetrize and graph.directed
+        self.graph = graph
+        self.scratch = scratch
+        self.num_nodes = graph.features.shape[0]
+        self.num_types = max(graph.num_edge_types, 1)
+        self.symmetric = symmetrize or not graph.directed
+        self.has_direction = symmetrize and graph.directed
         self.most_edges = graph.edges.shape[0] * (1 + self.symmetric)
         features = [] if graph.edge_attr is None else [("attr", np.float32, graph.edge_attr.shape[1:])]
         self.record = np.dtype([("key", np.uint64), *features])
@@ -41,10 +44,12 @@ class Topology:
         step = self.scratch.block_rows(self.record.itemsize)
         self._write_edges(np.empty(0, self.record), out)
         for records in self._sorted_records():
-            targets = self._write_edges(records, out)
-            for first in range(row, row := int(targets[-1]) + 1, step):
-                out.append("rowptr", written + targets.searchsorted(np.arange(first, min(first + step, row))))
-            written += len(targets)
+            dst = self._write_edges(records, out)
+            stop = int(dst[-1]) + 1
+            for first in range(row, stop, step):
+                out.append("rowptr", written + dst.searchsorted(np.arange(first, min(first + step, stop))))
+            row = stop
+            written += len(dst)
         for first in range(row, self.num_nodes + 1, step):
             out.append("rowptr", np.full(min(step, self.num_nodes + 1 - first), written))
 
@@ -52,16 +57,19 @@ class Topology:
         graph = self.graph
         for first, block in numbered_blocks(graph.edges, self.scratch, "Reading edges"):
             check_range(graph, "edges", "node", block, self.num_nodes, first)
-            (source, target), rows = block.T.astype(np.uint64, order="C"), slice(first, first + len(block))
-            for reverse, (into, out_of) in enumerate([(target, source), (source, target)][: 1 + self.symmetric]):
-                records, pairs = np.empty(len(block), self.record), into * self.num_nodes + out_of
+            (source, dst) = block.T.astype(np.uint64, order="C")
+            rows = slice(first, first + len(block))
+            for reverse, (into, out_of) in enumerate([(dst, source), (source, dst)][: 1 + self.symmetric]):
+                records = np.empty(len(block), self.record)
+                pairs = into * self.num_nodes + out_of
                 if graph.edge_types is not None:
                     pairs = pairs * self.num_types + graph.edge_types[rows].astype(np.uint64)
                 records["key"] = pairs * 2 + reverse
                 if graph.edge_attr is not None:
                     records["attr"] = graph.edge_attr[rows] + np.float32(0)  # which makes −0 equal to 0 in its bits
-                    for row in (~np.isfinite(records["attr"])).nonzero()[0][:1]:
-                        raise graph.refusal("edge_attr", f"a feature in row {first + row + 1} is NaN or infinite")
+                    bad = (~np.isfinite(records["attr"])).nonzero()[0]
+                    if len(bad):
+                        raise graph.refusal("edge_attr", f"a feature in row {first + bad[0] + 1} is NaN or infinite")
                 yield records
 
     def _sorted_records(self) -> Iterator[np.ndarray]:
@@ -78,7 +86,7 @@ class Topology:
                 run = next(runs, None)
 
     def _write_edges(self, records: np.ndarray, out: ArrayWriter) -> np.ndarray:
-        """Write the edges that ``records`` list, and return their targets."""
+        """Write the edges that ``records`` list, and return their destinations."""
         if self.graph.edge_attr is None:
             edges, direction = _merged(records["key"])
         else:
@@ -89,14 +97,15 @@ class Topology:
         if self.graph.edge_types is not None:
             out.append("edge_type", (edges % self.num_types).astype(np.uint16))
             edges //= self.num_types
-        targets = edges // self.num_nodes
-        out.append("col", (edges - targets * self.num_nodes).astype(np.int32))
-        return targets
+        dst = edges // self.num_nodes
+        out.append("col", (edges - dst * self.num_nodes).astype(np.int32))
+        return dst
 
 
 def _merged(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each edge once, and its direction, which follows from its last and its first listing."""
-    edges, reverse = (keys >> 1).view(np.int64), keys.astype(np.uint8) & 1
+    edges = (keys >> 1).view(np.int64)
+    reverse = keys.astype(np.uint8) & 1
     bounds = np.ones(len(keys) + 1, bool)
     np.not_equal(edges[1:], edges[:-1], out=bounds[1:-1])
     return edges[bounds[:-1]], 2 * reverse[bounds[1:]] - reverse[bounds[:-1]]
@@ -109,7 +118,8 @@ def _parallel(records: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     repeats[1:-1] = edges[1:] == edges[:-1]
     shared = np.flatnonzero(repeats[1:] | repeats[:-1])
     records[shared] = records[shared[np.lexsort((*records["attr"][shared].T, edges[shared]))]]
-    features, later = records["attr"], np.flatnonzero(repeats)
+    features = records["attr"]
+    later = np.flatnonzero(repeats)
     repeats[later] = (features[later] == features[later - 1]).all(axis=1)
 
     bounds = np.flatnonzero(~repeats)  # of the runs of equal rows

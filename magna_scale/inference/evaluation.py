@@ -59,7 +59,9 @@ def evaluate(
 
     Only the first ``width`` outputs are kept, or all if that is None.
     """
-    graph, wanted, device = request.graph, request.nodes, next(network.parameters()).device
+    graph = request.graph
+    wanted = request.nodes
+    device = next(network.parameters()).device
     if embeddings:
         check_has_embeddings(network)
     if smoothing is not None:
@@ -109,7 +111,8 @@ def _smoothed(
     if not shares:
         return request.nodes[:0], torch.empty(0, graph.task.width)
     log.info("Correct & Smooth")
-    row_of, rows = graph.locality[1], torch.empty(graph.store.num_nodes, graph.task.width)
+    row_of = graph.locality[1]
+    rows = torch.empty(graph.store.num_nodes, graph.task.width)
     while shares:
         nodes = shares[-1][0]
         rows[row_of[nodes]] = shares.pop()[1]

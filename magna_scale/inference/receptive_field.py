@@ -24,7 +24,8 @@ def within_receptive_field(request: Request, network: nn.Module) -> Request:
     if receptive_hops is None or not 0 < len(request.nodes) < store.num_nodes:
         return request
     fan_outs = [-1] * receptive_hops(network) or [0]
-    room, row = request.budget.host_bytes / 2, store.row_bytes  # each edge may bring a node
+    room = request.budget.host_bytes / 2
+    row = store.row_bytes  # each edge may bring a node
     affordable = max(room / (EDGE_BYTES + row), (room - store.num_nodes * row) / EDGE_BYTES)
     most = max(int(min(len(store.col) // 2, affordable)), 1)
     sampler = NeighborSampler(fan_outs, subgraph_type="directional", max_edges=most)

@@ -12,7 +12,7 @@ from magna_scale.ops.attention import diffuse
 from magna_scale.settings.sections import SmoothingSettings
 from magna_scale.tasks.task import ColumnTask
 
-# The power of the target's degree that divides an edge. The source's degree takes the rest.
+# The power of the destination's degree that divides an edge. The source's degree takes the rest.
 NORMS = {"DAD": 0.5, "DA": 1.0, "AD": 0.0}
 CLASSES_AT_ONCE = 32  # classes do not interact, and this many fill the CPU kernel's widest vector
 LARGEST_SCALE = 1000  # an error that would need more is too faint to trust, and stays as it is
@@ -22,7 +22,9 @@ class Propagation:
     """Spreads rows along a graph's edges. They are in the order of ``graph.locality``, and stay on the host."""
 
     def __init__(self, graph: Graph, device: torch.device, backend: str = "auto") -> None:
-        self.device, self.backend, self.symmetric = device, backend, graph.store.symmetric
+        self.device = device
+        self.backend = backend
+        self.symmetric = graph.store.symmetric
         self.adjacency = graph.adjacency(renumbered=True, typed=False).to(device)
         self.train = torch.from_numpy(graph.locality[1][graph.store.splits["train"]]).long()
         self.truth = torch.from_numpy(graph.task.truth(graph.store.labels[graph.store.splits["train"]]))
@@ -31,7 +33,8 @@ class Propagation:
         self, rows: Tensor, steps: int, alpha: float, norm: str, settle: Callable[[Tensor, Tensor], object]
     ) -> Tensor:
         """In place, ``steps`` times: Z ← alpha S Z + (1 − alpha) Z_0, and then ``settle(Z, Z_0)``."""
-        col, into = self.adjacency.col, self.adjacency.rowptr.diff()
+        col = self.adjacency.col
+        into = self.adjacency.rowptr.diff()
         out_of = into if self.symmetric else torch.bincount(col, minlength=len(into))
         weight = out_of.clamp(min=1).float().pow(NORMS[norm] - 1).index_select(0, col)[None]
         row_weight = alpha * into.clamp(min=1).float().pow(-NORMS[norm])[:, None]
@@ -88,7 +91,8 @@ def correct_and_smooth(
 
 def check_budget(graph: Graph, budget: Budget, device: torch.device) -> None:
     """Refuse a budget that Correct & Smooth cannot keep, before the inference that it follows."""
-    store, width = graph.store, graph.task.width
+    store = graph.store
+    width = graph.task.width
     # Sources and weights; then the start, two states, and the kernel's own two.
     working = 2 * FLOAT * len(store.col) + store.num_nodes * (5 * FLOAT * min(width, CLASSES_AT_ONCE) + 48)
     needs = [("memory_gb", working + 3 * FLOAT * store.num_nodes * width, budget.host_bytes)]

@@ -64,7 +64,8 @@ def tf32_products(enabled: bool) -> Iterator[None]:
     if not enabled:
         yield
         return
-    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+    before = torch.backends.cuda.matmul.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = True
     try:
         yield
     finally:

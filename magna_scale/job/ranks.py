@@ -20,7 +20,9 @@ class Ranks:
     """With a gloo ``group``, through which no GPU waits. Without one, nothing is exchanged."""
 
     def __init__(self, rank: int = 0, size: int = 1, group: Any = None) -> None:
-        self.rank, self.size, self.group = rank, size, group
+        self.rank = rank
+        self.size = size
+        self.group = group
 
     def all_reduce_max(self, *votes: int) -> list[int]:
         """The maximum over all ranks of each vote."""
@@ -45,7 +47,8 @@ class Ranks:
                 outcome = work()
             except InputError as error:
                 outcome = error
-        if isinstance(outcome := self.broadcast(outcome), InputError):
+        outcome = self.broadcast(outcome)
+        if isinstance(outcome, InputError):
             raise outcome
         return outcome
 

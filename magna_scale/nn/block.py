@@ -53,7 +53,8 @@ class MAGNABlock(Block):
         self.norm = norm(channels)
         self.conv = conv
         self.lin_out = Linear(channels, channels)
-        self.dropout, self.scale = Dropout(dropout), scale
+        self.dropout = Dropout(dropout)
+        self.scale = scale
         self.feed_forward = None
         if feed_forward:
             self.feed_forward = nn.Sequential(
@@ -79,7 +80,10 @@ class ShallowBlock(Block):
     def __init__(self, conv: MAGNAConv, *, dropout: float, scale: float) -> None:
         super().__init__()
         conv.lin_value = nn.Identity()
-        self.norm, self.conv, self.dropout, self.scale = nn.Identity(), conv, Dropout(dropout), scale
+        self.norm = nn.Identity()
+        self.conv = conv
+        self.dropout = Dropout(dropout)
+        self.scale = scale
 
     def combine(self, x: Tensor, diffused: Tensor) -> Tensor:
         out = F.elu(diffused)

@@ -32,7 +32,7 @@ class MAGNAConv(nn.Module):
         negative_slope: Slope of the LeakyReLU on the attention scores.
         num_relations: Number of edge types, if edges have types. Added self-loops get one more.
         edge_dim: Number of features of an edge, if edges have features.
-        share_weights: Use one projection for the source scores, the target scores and the values.
+        share_weights: Use one projection for the source scores, the destination scores and the values.
         top_k: Attend only to this many of the best edges into each node, per head.
         edge_dropout: Chance of dropping an edge for a head while training. Self-loops always stay.
         add_self_loops: Give every node exactly one self-loop, in place of any that it has.
@@ -68,11 +68,20 @@ class MAGNAConv(nn.Module):
         check_options(hops, alpha, negative_slope, top_k, edge_dropout, backend)
         if not 0 <= attention_scale < math.inf:
             raise InputError(f"attention_scale is {attention_scale}; set it to 0 or more.")
-        self.in_channels, self.out_channels, self.heads = in_channels, out_channels, heads
-        self.hops, self.alpha, self.negative_slope = hops, alpha, negative_slope
-        self.num_relations, self.share_weights = num_relations, share_weights
-        self.top_k, self.edge_dropout, self.attention_scale = top_k, edge_dropout, attention_scale
-        self.add_self_loops, self.degree_normalization, self.backend = add_self_loops, degree_normalization, backend
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.heads = heads
+        self.hops = hops
+        self.alpha = alpha
+        self.negative_slope = negative_slope
+        self.num_relations = num_relations
+        self.share_weights = share_weights
+        self.top_k = top_k
+        self.edge_dropout = edge_dropout
+        self.attention_scale = attention_scale
+        self.add_self_loops = add_self_loops
+        self.degree_normalization = degree_normalization
+        self.backend = backend
 
         def projection() -> nn.Linear:
             return Linear(in_channels, out_channels, bias=False)
@@ -83,7 +92,8 @@ class MAGNAConv(nn.Module):
         self.lin_value: nn.Module = projection()
         self.lin_src = None if share_weights else projection()
         self.lin_dst = None if share_weights else projection()
-        self.att_src, self.att_dst = head_vectors(), head_vectors()
+        self.att_src = head_vectors()
+        self.att_dst = head_vectors()
         self.att_relation: nn.Parameter | None = None
         self.relation: nn.Parameter | None = None  # W_r r for each relation, learnt directly
         if num_relations is not None:
@@ -177,7 +187,7 @@ class MAGNAConv(nn.Module):
         return adjacency, torch.cat([edge_type.long(), loops])[adjacency.edge_id]
 
     def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The part that treats each row alone: values [N, H, C], source and target scores [N, H]."""
+        """The part that treats each row alone: values [N, H, C], source and destination scores [N, H]."""
         value = self.lin_value(x)
         if self.lin_src is None or self.lin_dst is None:
             both = torch.cat([self._per_head(self.att_src), self._per_head(self.att_dst)], dim=1)
@@ -206,7 +216,8 @@ class MAGNAConv(nn.Module):
     def edge_weights(self, src_score: Tensor, dst_score: Tensor, edges: AttendedEdges, heads: slice) -> Tensor:
         """The one-hop attention [H, E] of ``heads``, which are the ones that ``edges.score`` has."""
         adjacency, relation, edge_score, _ = edges
-        table, table_row = None, relation
+        table = None
+        table_row = relation
         if self.relation is not None and self.att_relation is not None:
             table = (self.relation.tanh() * self.att_relation).sum(-1)[:, heads] * self.attention_scale
         if edge_score is not None:
@@ -243,13 +254,14 @@ class MAGNAConv(nn.Module):
 
 def _masked(weight: Tensor, mask: Tensor, adjacency: Adjacency, looped: bool) -> Tensor:
     """``weight`` [H, E] times ``mask`` [E], summing to one again, so that a mask of 0 is an edge removed."""
-    targets, weight = adjacency.targets().long(), weight * mask
-    totals = weight.new_zeros(len(weight), adjacency.num_nodes).index_add(1, targets, weight)
-    weight = weight / totals.masked_fill(totals == 0, 1)[:, targets]
+    dst = adjacency.dst().long()
+    weight = weight * mask
+    totals = weight.new_zeros(len(weight), adjacency.num_nodes).index_add(1, dst, weight)
+    weight = weight / totals.masked_fill(totals == 0, 1)[:, dst]
     if looped:
         return weight
     # Otherwise a node's only edge would weigh 1 under any mask but 0.
-    return weight * mask.new_zeros(adjacency.num_nodes).scatter_reduce(0, targets, mask, "amax")[targets]
+    return weight * mask.new_zeros(adjacency.num_nodes).scatter_reduce(0, dst, mask, "amax")[dst]
 
 
 def check_width(name: str, width: int, heads: int) -> None:

@@ -9,7 +9,8 @@ from torch.utils.checkpoint import checkpoint
 from magna_scale.errors import InputError, check_count
 
 CHANNELS = 8  # for each head
-CPU_EDGES, GPU_EDGES = 2**14, 2**20  # that go through the layer at once
+CPU_EDGES = 2**14
+GPU_EDGES = 2**20  # that go through the layer at once
 
 
 class EdgeScores(nn.Module):
@@ -18,7 +19,8 @@ class EdgeScores(nn.Module):
     def __init__(self, edge_dim: int, heads: int) -> None:
         super().__init__()
         check_count("edge_dim", edge_dim)
-        self.edge_dim, self.heads = edge_dim, heads
+        self.edge_dim = edge_dim
+        self.heads = heads
         self.lin = nn.Linear(edge_dim, heads * CHANNELS)
         self.att = nn.Parameter(torch.empty(heads, CHANNELS))
         self.loop = nn.Parameter(torch.empty(1, heads))  # the score of an added self-loop, which has no features

@@ -16,7 +16,8 @@ class Hop(MessagePassing):
     """It computes nothing, so it skips PyG's constructor, which generates code."""
 
     explain: bool | None = None  # in the place of PyG's property
-    flow, aggr_module = "source_to_target", None
+    flow = "source_to_target"
+    aggr_module = None
 
     def __init__(self) -> None:
         nn.Module.__init__(self)
@@ -35,7 +36,8 @@ class Hop(MessagePassing):
 
     def mask(self, graph: Adjacency, attended: Adjacency) -> Tensor | None:
         """The explainer's mask of ``graph``'s edges, in the order of ``attended``, whose added self-loops get 1."""
-        if not self.explain or (mask := self._edge_mask) is None:
+        mask = self._edge_mask
+        if not self.explain or mask is None:
             return None
         if mask.shape != (graph.num_edges,) or attended.edge_id is None:
             raise InputError(

@@ -39,7 +39,7 @@ class MAGNA(nn.Module):
         negative_slope: Slope of the LeakyReLU on the attention scores.
         num_relations: Number of edge types, if edges have types. Added self-loops get one more.
         edge_dim: Number of features of an edge, if edges have features.
-        share_weights: Use one projection for the source scores, the target scores and the values.
+        share_weights: Use one projection for the source scores, the destination scores and the values.
         top_k: Attend only to this many of the best edges into each node, per head.
         edge_dropout: Chance of dropping an edge for a head while training. Self-loops always stay.
         add_self_loops: Give every node exactly one self-loop, in place of any that it has.
@@ -82,13 +82,16 @@ class MAGNA(nn.Module):
         # What a checkpoint needs to build this network again. The backend is the machine's business.
         init_args = constructor_arguments(locals(), "backend")
         super().__init__()
-        self.init_args, self.backend = init_args, backend
+        self.init_args = init_args
+        self.backend = backend
         for name in ("in_channels", "num_layers", "out_channels", "expansion"):
             check_count(name, init_args[name])
         check_width("hidden_channels", hidden_channels, heads)
         for name in ("dropout", "input_dropout", "node_dropout"):
             check_fraction(name, init_args[name])
-        self.in_channels, self.hidden_channels, self.out_channels = in_channels, hidden_channels, out_channels
+        self.in_channels = in_channels
+        self.hidden_channels = hidden_channels
+        self.out_channels = out_channels
 
         self.encoder = nn.Sequential(
             Dropout(input_dropout),

@@ -1,4 +1,4 @@
-"""A graph's edges, sorted by target, and by source on demand."""
+"""A graph's edges, sorted by destination, and by source on demand."""
 
 from __future__ import annotations
 
@@ -23,19 +23,19 @@ class BySource(NamedTuple):
     """The same edges sorted by source."""
 
     colptr: Tensor  # [N + 1], where each source's edges start
-    row: Tensor  # [E], the targets
-    position: Tensor  # [E], each edge's place in the by-target order
+    row: Tensor  # [E], the destinations
+    position: Tensor  # [E], each edge's place in the by-destination order
 
 
 class Adjacency:
     """A checked, sorted copy of ``edge_index``. Build it once to reuse a graph across calls.
 
     Args:
-        edge_index: Integers of shape [2, E]. Row 0 holds the sources, row 1 the targets.
+        edge_index: Integers of shape [2, E]. Row 0 holds the sources, row 1 the destinations.
         num_nodes: N. Every index must be below it.
     """
 
-    rowptr: Tensor  # [N + 1] int64, where each target's edges start
+    rowptr: Tensor  # [N + 1] int64, where each destination's edges start
     col: Tensor  # [E] int32, the sources
     edge_id: Tensor | None  # [E] int64, each edge's column in ``edge_index``; None if nobody needs it
     # Edge types that are known to be below a limit. Checking them again on a GPU would mean waiting for it.
@@ -50,8 +50,8 @@ class Adjacency:
     @torch.inference_mode(False)  # what is built during evaluation may be reused for training
     def __init__(self, edge_index: Tensor, num_nodes: int) -> None:
         check_edges(edge_index, num_nodes)
-        source, target = edge_index.as_subclass(Tensor).to(torch.int32)
-        rowptr, order = sort_by(target, int(num_nodes))
+        source, dst = edge_index.as_subclass(Tensor).to(torch.int32)
+        rowptr, order = sort_by(dst, int(num_nodes))
         self._assign(rowptr, source[order], order)
 
     @classmethod
@@ -64,8 +64,10 @@ class Adjacency:
         return adjacency
 
     def _assign(self, rowptr: Tensor, col: Tensor, edge_id: Tensor | None) -> None:
-        self.rowptr, self.col, self.edge_id = rowptr, col, edge_id
-        self._targets: Tensor | None = None
+        self.rowptr = rowptr
+        self.col = col
+        self.edge_id = edge_id
+        self._dst: Tensor | None = None
         self._by_source: BySource | None = None
         self._looped: Adjacency | None = None
 
@@ -92,15 +94,15 @@ class Adjacency:
         return moved
 
     @torch.inference_mode(False)
-    def targets(self) -> Tensor:
-        """The target of each sorted edge, [E] int32."""
-        if self._targets is None:
+    def dst(self) -> Tensor:
+        """The destination of each sorted edge, [E] int32."""
+        if self._dst is None:
             if self.col.is_cpu:  # in NumPy, so that a prefetching thread starts no pool of torch's
                 nodes = np.arange(self.num_nodes, dtype=np.int32)
-                self._targets = torch.from_numpy(np.repeat(nodes, np.diff(self.rowptr.numpy())))
+                self._dst = torch.from_numpy(np.repeat(nodes, np.diff(self.rowptr.numpy())))
             else:
-                self._targets = _targets_on_device(self.rowptr, self.num_edges)
-        return self._targets
+                self._dst = _dst_on_device(self.rowptr, self.num_edges)
+        return self._dst
 
     @opaque
     @torch.inference_mode(False)
@@ -112,8 +114,8 @@ class Adjacency:
             elif self.col.is_cpu:
                 self._degrees = torch.from_numpy(csr.degrees(self.rowptr.numpy(), self.col.numpy()))
             else:
-                proper = (self.col != self.targets()).int()
-                self._degrees = proper.new_ones(self.num_nodes).index_add_(0, self.targets(), proper)
+                proper = (self.col != self.dst()).int()
+                self._degrees = proper.new_ones(self.num_nodes).index_add_(0, self.dst(), proper)
         return self._degrees
 
     def edge_index(self) -> Tensor:
@@ -121,9 +123,9 @@ class Adjacency:
         if self.col.is_cpu:
             edges = np.empty((2, self.num_edges), np.int64)
             edges[0] = self.col.numpy()
-            csr.fill_targets(self.rowptr.numpy(), edges[1])
+            csr.fill_dst(self.rowptr.numpy(), edges[1])
             return torch.from_numpy(edges)
-        return torch.stack([self.col, self.targets()]).long()
+        return torch.stack([self.col, self.dst()]).long()
 
     @torch.inference_mode(False)
     def by_source(self) -> BySource:
@@ -137,7 +139,7 @@ class Adjacency:
             self._by_source = BySource(*map(torch.from_numpy, (arrays[0][:-1], *arrays[1:])))
         if self._by_source is None:
             colptr, position = sort_by(self.col, self.num_nodes)
-            self._by_source = BySource(colptr, self.targets().index_select(0, position), position)
+            self._by_source = BySource(colptr, self.dst().index_select(0, position), position)
         return self._by_source
 
     @torch.inference_mode(False)
@@ -216,18 +218,20 @@ def _sort_on_device(keys: Tensor, num_groups: int) -> tuple[Tensor, Tensor]:
     return torch.searchsorted(in_order, torch.arange(num_groups + 1, dtype=keys.dtype, device=keys.device)), order
 
 
-def _targets_on_device(rowptr: Tensor, num_edges: int) -> Tensor:
+def _dst_on_device(rowptr: Tensor, num_edges: int) -> Tensor:
     return torch.repeat_interleave(rowptr.diff().int(), output_size=num_edges).int()
 
 
 def _looped_on_device(graph: Adjacency) -> Adjacency:
     """Each edge moves up by the old loops before it, and down by the new ones. An old loop lands on the new one."""
-    target = graph.targets().long()
-    proper, nodes = graph.col != target, torch.arange(graph.num_nodes + 1, device=target.device)
+    dst = graph.dst().long()
+    proper = graph.col != dst
+    nodes = torch.arange(graph.num_nodes + 1, device=dst.device)
     before = F.pad(proper.cumsum(0), (1, 0))  # the proper edges before each
     rowptr = before[graph.rowptr] + nodes
-    loops, nodes = rowptr[1:] - 1, nodes[:-1]
-    places = torch.where(proper, before[:-1] + target, loops[target])
+    loops = rowptr[1:] - 1
+    nodes = nodes[:-1]
+    places = torch.where(proper, before[:-1] + dst, loops[dst])
     size = int(rowptr[-1]) if graph.num_loops is None else graph.num_edges - graph.num_loops + graph.num_nodes
 
     def spread(of_edges: Tensor, of_loops: Tensor) -> Tensor:
@@ -240,7 +244,8 @@ def _looped_on_device(graph: Adjacency) -> Adjacency:
 def _looped_on_cpu(graph: Adjacency) -> Adjacency:
     tracked = graph.edge_id is not None
     given = np.empty(0, np.int64) if graph.edge_id is None else graph.edge_id.numpy()
-    rowptr, col = np.zeros(graph.num_nodes + 1, np.int64), np.empty(graph.num_edges + graph.num_nodes, np.int32)
+    rowptr = np.zeros(graph.num_nodes + 1, np.int64)
+    col = np.empty(graph.num_edges + graph.num_nodes, np.int32)
     edge_id = np.empty(len(col) * tracked, np.int64)
     csr.replace_loops(graph.rowptr.numpy(), graph.col.numpy(), given, rowptr, col, edge_id)
     return Adjacency._from_csr(rowptr, col[: rowptr[-1]], edge_id[: rowptr[-1]] if tracked else None)

@@ -138,4 +138,4 @@ def _summing_dtype(tensor: Tensor) -> torch.dtype:
 def _surviving_edges(adjacency: Adjacency, heads: int, edge_dropout: float) -> Tensor:
     """[H, E] bool. Drawn here, so that one seed drops the same edges on every backend."""
     drawn = survivors((heads, adjacency.num_edges), edge_dropout, adjacency.col.device)
-    return drawn | (adjacency.col == adjacency.targets())
+    return drawn | (adjacency.col == adjacency.dst())

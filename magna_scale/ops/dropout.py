@@ -18,7 +18,8 @@ def survivors(shape: Sequence[int], p: float, device: torch.device) -> Tensor:
     """Booleans that are false with chance ``p``. They follow torch's seed."""
     if device.type != "cpu":
         return torch.rand(shape, dtype=torch.float32, device=device) >= p
-    count, seed = math.prod(shape), int(torch.randint(2**62, (), device=device))
+    count = math.prod(shape)
+    seed = int(torch.randint(2**62, (), device=device))
     draws = np.random.SFC64(seed).random_raw(-(-count // 4)).view(np.uint16)[:count]
     return torch.from_numpy(draws >= round(p * LEVELS)).view(*shape)
 

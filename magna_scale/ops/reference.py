@@ -18,29 +18,29 @@ def edge_softmax(
     top_k: int,
 ) -> Tensor:
     """Weights [H, E]. ``keep`` [H, E] marks the edges that take part, and a ``top_k`` of 0 keeps all."""
-    target = adjacency.targets().long()
-    score = src_score.index_select(0, adjacency.col) + dst_score.index_select(0, target)
+    dst = adjacency.dst().long()
+    score = src_score.index_select(0, adjacency.col) + dst_score.index_select(0, dst)
     if table is not None and table_row is not None:
         score = score + table.index_select(0, table_row)
     score = F.leaky_relu(score, negative_slope)
     if keep is not None:
         score = score.masked_fill(~keep.T, -torch.inf)
     if top_k:
-        score = score.masked_fill(rank_by_score(score.detach(), target, adjacency.rowptr) >= top_k, -torch.inf)
+        score = score.masked_fill(rank_by_score(score.detach(), dst, adjacency.rowptr) >= top_k, -torch.inf)
 
     # A node with no edge left has the lowest float as its maximum, and so weights of 0 ÷ 1.
     highest = torch.full_like(dst_score, torch.finfo(score.dtype).min)
-    highest.scatter_reduce_(0, target[:, None].expand_as(score), score.detach(), "amax")
-    weight = (score - highest.index_select(0, target)).exp()
-    total = torch.zeros_like(dst_score).index_add(0, target, weight)
-    return (weight / total.masked_fill(total == 0, 1).index_select(0, target)).T
+    highest.scatter_reduce_(0, dst[:, None].expand_as(score), score.detach(), "amax")
+    weight = (score - highest.index_select(0, dst)).exp()
+    total = torch.zeros_like(dst_score).index_add(0, dst, weight)
+    return (weight / total.masked_fill(total == 0, 1).index_select(0, dst)).T
 
 
-def rank_by_score(score: Tensor, target: Tensor, rowptr: Tensor) -> Tensor:
-    """Each edge's place among the edges into its target, best first, [E, H]."""
+def rank_by_score(score: Tensor, dst: Tensor, rowptr: Tensor) -> Tensor:
+    """Each edge's place among the edges into its destination, best first, [E, H]."""
     by_score = score.argsort(dim=0, descending=True, stable=True)
-    order = by_score.gather(0, target[by_score].argsort(dim=0, stable=True))
-    place = torch.arange(len(target), device=target.device) - rowptr[target]
+    order = by_score.gather(0, dst[by_score].argsort(dim=0, stable=True))
+    place = torch.arange(len(dst), device=dst.device) - rowptr[dst]
     return torch.empty_like(order).scatter_(0, order, place[:, None].expand_as(order))
 
 
@@ -48,7 +48,8 @@ def diffuse(value: Tensor, weight: Tensor, adjacency: Adjacency, hops: int, alph
     """K hops of ``value`` [N, H, C] along ``weight`` [H, E]."""
     if value.numel() == 0 or hops == 0:
         return value + weight[:0].sum().to(value.dtype)  # DDP waits for a gradient of every parameter, even one of 0
-    source, heads = adjacency.col.long(), []
+    source = adjacency.col.long()
+    heads = []
     for start, head_weight in zip(value.to(weight.dtype).unbind(1), weight.contiguous(), strict=True):
         state = start
         for _ in range(hops):

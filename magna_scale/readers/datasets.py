@@ -84,7 +84,11 @@ def _named_source(name: str, root: Path, features: bool) -> Source:
 def store_path(
     name: str, signature: list[object], store_dir: Path, symmetrize: bool, features: bool, feature_dtype: str
 ) -> Path:
-    options = [symmetrize, *["no features"] * (not features), *[feature_dtype] * (feature_dtype != "float32")]
+    options: list[object] = [symmetrize]
+    if not features:
+        options.append("no features")
+    if feature_dtype != "float32":
+        options.append(feature_dtype)
     key = hashlib.sha256(json.dumps([signature, *options]).encode()).hexdigest()[:12]
     return store_dir / f"{name}-{key}"
 
@@ -119,7 +123,8 @@ def open_store(
     path = locate(source.signature())
     if schema is not None and isinstance(source, TableSource):
         for earlier in filter(Path.exists, map(locate, source.earlier_signatures())):
-            if (store := Store(earlier)).fingerprint == fingerprint and store.schema == schema:
+            store = Store(earlier)
+            if store.fingerprint == fingerprint and store.schema == schema:
                 log.info("The checkpoint keeps its store, %s, which an earlier release converted.", earlier)
                 return store
         if not (path.exists() and Store(path).schema == schema):
@@ -131,7 +136,8 @@ def open_store(
                 log.info("Converting %s to %s", source.name, path)
                 with temporary_beside(path) as folder:
                     folder.mkdir()
-                    graph = source.read(scratch := Scratch(folder, max(memory, LEAST_MEMORY)))
+                    scratch = Scratch(folder, max(memory, LEAST_MEMORY))
+                    graph = source.read(scratch)
                     if not features:
                         graph.drop_features()
                     write_store(path, source.name, graph, symmetrize, feature_dtype, scratch)

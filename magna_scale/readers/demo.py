@@ -9,7 +9,9 @@ import numpy as np
 from magna_scale.graph.scratch import Scratch
 from magna_scale.graph.source import SPLITS, RawGraph
 
-NODES, CLASSES, FEATURES = 6000, 5, 16
+NODES = 6000
+CLASSES = 5
+FEATURES = 16
 CITATIONS = 3  # edges out of each node
 HOMOPHILY = 0.92
 SIGNAL = 0.7  # length of a class's centre, against unit noise in each feature

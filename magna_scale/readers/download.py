@@ -21,7 +21,8 @@ NETWORK_ERRORS = (urllib.error.URLError, http.client.HTTPException, ConnectionEr
 def download(url: str, path: Path, remedy: str) -> None:
     """Fetch ``url`` to ``path``. What an interrupted transfer got stays in ``path.part``, to be continued."""
     partial = path.with_name(f"{path.name}.part")
-    furthest, failures = _size(partial), 0
+    furthest = _size(partial)
+    failures = 0
     while True:
         try:
             _transfer(url, partial)

@@ -40,8 +40,10 @@ class WithFeatureFile:
         return [*self.source.signature(), file_signature([self.file]), str(self.file)]
 
     def read(self, scratch: Scratch) -> RawGraph:
-        graph, matrix = self.source.read(scratch), open_matrix(self.file)
-        total, width = graph.features.shape[0], matrix.shape[1]
+        graph = self.source.read(scratch)
+        matrix = open_matrix(self.file)
+        total = graph.features.shape[0]
+        width = matrix.shape[1]
         count = total if graph.node_type is None else int(np.count_nonzero(graph.node_type == 0))
         if len(matrix) != count:
             nodes = f"{graph.node_types[0]['name']} nodes" if graph.node_types else "nodes"
@@ -54,5 +56,6 @@ class WithFeatureFile:
             labelled["num_dense"] = width
         zeros = np.broadcast_to(np.float32(0), (total - count, width))
         graph.features = Blocks((total, width), [*scratch.split(matrix), *filter(len, scratch.split(zeros))])
-        graph.feature_file, graph.origin["features"] = self.file.name, str(self.file)
+        graph.feature_file = self.file.name
+        graph.origin["features"] = str(self.file)
         return graph

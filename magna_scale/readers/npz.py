@@ -18,13 +18,16 @@ class Member:
     """One array of the archive at ``path``. ``remedy`` ends the message about a damaged one."""
 
     def __init__(self, path: Path, name: str, scratch: Scratch, remedy: str, floats: bool) -> None:
-        self.path, self.name, self.scratch, self.remedy = path, name, scratch, remedy
+        self.path = path
+        self.name = name
+        self.scratch = scratch
+        self.remedy = remedy
         with self._opened() as file:
             short = np.lib.format.read_magic(file) == (1, 0)
             read = np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0
             self.shape, self.by_column, self.dtype = read(file)
             self._start = file.tell()
-            if self.dtype.kind not in "iu" + "f" * floats:
+            if self.dtype.kind not in ("iuf" if floats else "iu"):
                 raise ValueError(f"{name} holds {self.dtype}, and not {'numbers' if floats else 'integers'}")
 
     def rows(self) -> Iterator[np.ndarray]:

@@ -44,11 +44,13 @@ def metadata(name: str) -> dict[str, str]:
 
 class OGBSource:
     def __init__(self, name: str, root: Path, features: bool = True) -> None:
-        self.name, self.facts = name, metadata(name)
+        self.name = name
+        self.facts = metadata(name)
         self.folder = root / name.replace("-", "_")
         self.archive = root / f"{self.facts['download_name']}.zip"
         self.marker = self.folder / "STAND-IN.txt"
-        raw, split = self.folder / "raw", self.folder / "split" / self.facts["split"]
+        raw = self.folder / "raw"
+        split = self.folder / "split" / self.facts["split"]
         self.binary = self.facts["binary"] == "True"
         files = BINARY_FILES if self.binary else TEXT_FILES
         self.files = {part: raw / file for part, file in files.items()} | {n: split / f"{n}.csv.gz" for n in SPLITS}
@@ -132,14 +134,16 @@ class OGBSource:
     def _classes(self, block: np.ndarray) -> np.ndarray:
         """The labels are floats, so that NaN can stand for none."""
         labels = np.where(np.isnan(block[:, 0]), -1, block[:, 0])
-        for label in labels[(labels != labels.round()) | (np.abs(labels) > 2**31)][:1]:
-            raise InputError(f"{self.files['labels']} holds the label {label}, which is no class. {self._remedy()}")
+        bad = labels[(labels != labels.round()) | (np.abs(labels) > 2**31)]
+        if len(bad):
+            raise InputError(f"{self.files['labels']} holds the label {bad[0]}, which is no class. {self._remedy()}")
         return labels.astype(np.int64)
 
     def _table(
         self, part: str, rows: int | None, columns: int | None, scratch: Scratch, dtype: type = np.int64
     ) -> Iterator[np.ndarray]:
-        file, count = self.files[part], 0
+        file = self.files[part]
+        count = 0
         try:
             with gzip.open(file, "rt", encoding="utf-8-sig") as text:
                 while piece := text.read(scratch.block_rows(8)) + text.readline():
@@ -169,7 +173,8 @@ class OGBSource:
         return any(path.is_file() for path in self.folder.rglob("*"))
 
     def _fetch_and_unpack(self) -> None:
-        url, ours = self.facts["url"], not self.archive.exists()
+        url = self.facts["url"]
+        ours = not self.archive.exists()
         remedy = f"Fetch {url} on a machine with a network, save it as {self.archive}, and run this again."
         if ours:
             download(url, self.archive, remedy)
@@ -203,7 +208,8 @@ def _sums_over_edges(graph: RawGraph, edges: np.ndarray, edge_attr: np.ndarray, 
     for first, block in numbered_blocks(edges, scratch, "Summing edge features"):
         check_range(graph, "edges", "node", block, len(sums), first)
         rows = torch.from_numpy(edge_attr[first : first + len(block)]).double()
-        for row in (~rows.isfinite()).nonzero()[:1, 0]:
-            raise graph.refusal("edge_attr", f"a feature in row {first + row + 1} is NaN or infinite")
+        bad = (~rows.isfinite()).nonzero()[:, 0]
+        if len(bad):
+            raise graph.refusal("edge_attr", f"a feature in row {first + bad[0] + 1} is NaN or infinite")
         sums.index_add_(0, torch.from_numpy(block.ravel()), rows.repeat_interleave(2, dim=0))
     return sums.numpy()

@@ -22,7 +22,8 @@ RELATIONS = [
 class MagSource(OGBSource):
     def __init__(self, name: str, root: Path, features: bool = True) -> None:
         super().__init__(name, root, features)
-        raw, split = self.folder / "raw", self.folder / "split" / self.facts["split"] / "paper"
+        raw = self.folder / "raw"
+        split = self.folder / "split" / self.facts["split"] / "paper"
         self.files = {"num_nodes": raw / "num-node-dict.csv.gz", "labels": raw / "node-label/paper/node-label.csv.gz"}
         self.files |= {name: split / f"{name}.csv.gz" for name in SPLITS}
         for triple in RELATIONS:
@@ -35,7 +36,8 @@ class MagSource(OGBSource):
         def table(part: str, rows: int | None, columns: int) -> np.ndarray:
             return scratch.concatenate(self._table(part, rows, columns, scratch), np.int64, (columns,))
 
-        counts, origin = self._counts(scratch), {part: str(file) for part, file in self.files.items()}
+        counts = self._counts(scratch)
+        origin = {part: str(file) for part, file in self.files.items()}
         nodes = {name: NodeSet(np.empty((counts[name], 0), np.float32)) for name in TYPES}
         if "features" in self.files:
             nodes["paper"] = NodeSet(self._matrix("features", counts["paper"], scratch))

@@ -66,7 +66,9 @@ class DataSource:
             hashes += [graph.node_types, graph.relations, np.bincount(graph.node_type).tolist()]
         if graph.table_keys:
             hashes.append(graph.table_keys)
-        return hashes + [graph.task] * (graph.task != "multiclass")
+        if graph.task != "multiclass":
+            hashes.append(graph.task)
+        return hashes
 
     def read(self, scratch: Scratch) -> RawGraph:
         return self.graph
@@ -81,7 +83,8 @@ def encoded_like(data: "Data", encoding: Encoding, tables: Tables, labelled: boo
     elif encoding.node_types:
         raise InputError("The checkpoint was trained on a graph with node types; pass a HeteroData, or its tables.")
     else:
-        edge_features, widths = encoding.edge_dim is not None, encoding.sparse_widths
+        edge_features = encoding.edge_dim is not None
+        widths = encoding.sparse_widths
         graph = convert(data, encoding.task_name, edge_features, widths, tables, labelled, 0, encoding.task.width)
     if graph.edge_types is not None and encoding.fitted and encoding.num_relations is None:
         raise InputError("The checkpoint was trained without edge types; leave edge_type out of the Data.")
@@ -90,8 +93,10 @@ def encoded_like(data: "Data", encoding: Encoding, tables: Tables, labelled: boo
             f"The checkpoint knows {encoding.num_classes} classes, and graph has {graph.num_classes}; "
             "number y as the predictor's classes are."
         )
-    if (schema := encoding.schema) is not None:
-        graph.schema, graph.directed = schema, graph.directed and tables.directed
+    schema = encoding.schema
+    if schema is not None:
+        graph.schema = schema
+        graph.directed = graph.directed and tables.directed
         if tables.fill_gaps and graph.features.shape[1] == len(schema["means"]):
             fill = np.array(schema["means"]) * (tables.fill_gaps == "mean")
             fill -= 0 if graph.offsets is None else graph.offsets

@@ -1,6 +1,7 @@
 """From the tensors of one PyG ``Data`` to a reader's graph."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -52,11 +53,13 @@ def _labels(y: Tensor, fewest_classes: int) -> Tensor:
             "y holds fractions; pass class numbers, and -1 for a node without a label, or set data.task to regression."
         )
     y = y.nan_to_num(-1).long().clamp(min=-1)
-    if (classes := int(y.numpy().max(initial=-1)) + 1) and not fewest_classes <= classes <= MOST_NAMES:
+    classes = int(y.numpy().max(initial=-1)) + 1
+    if classes and not fewest_classes <= classes <= MOST_NAMES:
         raise InputError(
             f"The highest class in y is {classes - 1}; number 2 to {MOST_NAMES:,} classes from 0, or leave y out."
         )
-    if fewest_classes and len(used := y[y >= 0].unique()) == 1:
+    used = y[y >= 0].unique()
+    if fewest_classes and len(used) == 1:
         raise InputError(
             f"y holds only one class, {int(used)}, since a negative y is no label. Number the classes from 0, "
             "as with (y > 0).long() for labels of -1 and +1."
@@ -112,18 +115,22 @@ def edge_features_of(data: "Data") -> Tensor | None:
 def _features(x: Tensor, sparse_widths: Sequence[int] | None, train: np.ndarray) -> NodeSet:
     """The last columns become sparse blocks of those widths. With None, they all do if ``x`` is sparse."""
     sparse: list = []
-    widths = [x.size(1)] * (x.layout != torch.strided) if sparse_widths is None else sparse_widths
+    widths = sparse_widths
+    if widths is None:
+        widths = () if x.layout == torch.strided else (x.size(1),)
     if 0 < sum(widths) <= x.size(1):
         from scipy.sparse import csr_array
 
-        entries, stop = x.to_sparse_coo().coalesce(), x.size(1) - sum(widths)
+        entries = x.to_sparse_coo().coalesce()
+        stop = x.size(1) - sum(widths)
         if entries.dense_dim():
             entries = entries.to_dense().to_sparse_coo()
         matrix = csr_array((entries.values().double().numpy(), tuple(entries.indices().numpy())), x.shape)
         x = torch.from_numpy(matrix[:, :stop].toarray())
-        sparse = [matrix[:, stop : (stop := stop + width)] for width in widths]
+        sparse = [matrix[:, first:last] for first, last in pairwise(accumulate(widths, initial=stop))]
     x = x.to_dense()
-    dense, offsets = x.float().numpy(), None
+    dense = x.float().numpy()
+    offsets = None
     if x.dtype != torch.float32:
         rows = train if len(train) > 1 else None
         offsets = subtract_offsets(dense, lambda columns: x[:, columns].double().numpy(), rows)
@@ -152,7 +159,8 @@ def convert(
         may_be_filled = fields["y"].dtype != torch.bool or hasattr(data, "_node_type_names")
         node_type = data.get("node_type") if may_be_filled else None
         fields["y"] = _without_fillers(fields["y"], node_type.cpu() if isinstance(node_type, Tensor) else None, tables)
-    count, classes = len(fields["x"]) if "x" in fields else data.num_nodes or 0, task == "multiclass"
+    count = len(fields["x"]) if "x" in fields else data.num_nodes or 0
+    classes = task == "multiclass"
     if "y" not in fields:
         y = torch.full([count], -1) if classes else torch.full([count, width], torch.nan)
     elif classes and fields["y"].dim() == 2 and fields["y"].size(1) > 1:
@@ -169,7 +177,8 @@ def convert(
         )
     splits = read_splits(data, is_labelled(y.numpy()), tables)
     features, sparse, offsets = _features(x, sparse_widths, splits["train"])
-    edges, types = fields["edge_index"], fields.get("edge_type")
+    edges = fields["edge_index"]
+    types = fields.get("edge_type")
     check_edges(edges, len(x))
     if types is not None:
         if types.shape != (edges.size(1),):

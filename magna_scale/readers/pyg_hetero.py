@@ -40,7 +40,8 @@ def convert_typed_like(data: "HeteroData", encoding: Encoding, tables: Tables, l
         )
     parts = {}
     for each in encoding.node_types:
-        name, options = each["name"], {"fewest_classes": 0, "width": encoding.task.width}
+        name = each["name"]
+        options = {"fewest_classes": 0, "width": encoding.task.width}
         parts[name] = _nodes(
             data, name, labelled and name == names[0], encoding.task_name, each["sparse_widths"], tables, **options
         )
@@ -51,7 +52,8 @@ def convert_typed_like(data: "HeteroData", encoding: Encoding, tables: Tables, l
     for edges in _edge_sets(data, parts, encoding.edge_dim is not None):
         (whole,) = edges.relations
         relation = whole.removeprefix(f"{edges.source}__").removesuffix(f"__{edges.target}")  # as tables name it
-        if (name := whole if whole in sets else relation) not in sets or len(sets[name].edges):
+        name = whole if whole in sets else relation
+        if name not in sets or len(sets[name].edges):
             raise InputError(
                 f"The HeteroData has edges of the type {whole}, and the checkpoint knows {listing(sets)}. "
                 "Remove those edges, or train on this graph."
@@ -89,14 +91,16 @@ def _nodes(
 def _edge_sets(data: "HeteroData", parts: dict[str, RawGraph], edge_features: bool) -> Iterator[EdgeSet]:
     for (source, relation, target), store in data.edge_items():
         title = f"The edge_index of {(source, relation, target)}"
-        if "edge_index" not in store or (edges := plain("edge_index", store.edge_index)).shape[:-1] != (2,):
+        edges = plain("edge_index", store.edge_index) if "edge_index" in store else None
+        if edges is None or edges.shape[:-1] != (2,):
             raise InputError(f"{title} is missing, or has another shape than [2, E]; pass one.")
         for ends, name in zip(edges, (source, target), strict=True):
             if name not in parts:
                 raise InputError(f"{title} names the node type {name}; give that type an x, or set its num_nodes.")
             check_indices(title, ends, parts[name].features.shape[0], f"{name} node")
         features = edge_features_of(store) if edge_features else None
-        names, edge_attr = [f"{source}__{relation}__{target}"], None if features is None else features.numpy()
+        names = [f"{source}__{relation}__{target}"]
+        edge_attr = None if features is None else features.numpy()
         yield EdgeSet(source, target, edges.long().numpy().T, names, edge_attr=edge_attr)
 
 

@@ -83,7 +83,8 @@ def _as_mask(name: str, value: Any, num_nodes: int) -> np.ndarray:
 
 
 def _check_no_other_split(store: Any) -> None:
-    for name in filter(looks_like_a_split, store.keys()):
+    name = next(filter(looks_like_a_split, store.keys()), None)
+    if name is not None:
         raise InputError(
             f"The field {name} looks like a split, and cannot be read as one. Give train_mask, val_mask and test_mask, "
             "or train_idx, val_idx and test_idx; or delete it, for a hashed split."

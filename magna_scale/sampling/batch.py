@@ -34,17 +34,19 @@ class BatchBuilder:
     """
 
     def __init__(self, graph: Graph, gpu: torch.device | None) -> None:
-        self.graph, self.gpu = graph, gpu
+        self.graph = graph
+        self.gpu = gpu
         self.numbers_edges = bool(graph.num_relations or graph.edge_dim)
         self.stream = None if gpu is None else torch.cuda.Stream(gpu)
 
     def start(self, subgraph: Subgraph) -> PendingBatch:
-        """The first ``batch_size`` nodes are the targets. Only they have a ``y``, so no other can leak."""
-        n_id, num_targets, rowptr, col, edges, _ = subgraph
-        store, task = self.graph.store.scattered, self.graph.task
+        """The first ``batch_size`` nodes are the seeds. Only they have a ``y``, so no other can leak."""
+        n_id, num_seeds, rowptr, col, edges, _ = subgraph
+        store = self.graph.store.scattered
+        task = self.graph.task
         y: np.ndarray = np.full((len(n_id), *store.labels.shape[1:]), task.unknown, task.dtype)
-        store.request(store.labels, n_id[:num_targets])
-        y[:num_targets] = task.encode(store.labels[n_id[:num_targets]])
+        store.request(store.labels, n_id[:num_seeds])
+        y[:num_seeds] = task.encode(store.labels[n_id[:num_seeds]])
         fields = {"y": torch.from_numpy(y), "n_id": torch.from_numpy(n_id)}
         resident = None if self.gpu is None else self.graph.resident
         if resident is None:
@@ -54,7 +56,7 @@ class BatchBuilder:
             adjacency = Adjacency._from_csr(rowptr, col, np.arange(len(col)) if self.numbers_edges else None)
             adjacency.whole_degrees = partial(self.graph.degrees, fields["n_id"])
             adjacency.with_self_loops().by_source()  # both are cached, and a GPU does them itself
-            return PendingBatch({**fields, "batch_size": num_targets}, adjacency)
+            return PendingBatch({**fields, "batch_size": num_seeds}, adjacency)
 
         uploads: list[Tensor] = []
 
@@ -68,12 +70,13 @@ class BatchBuilder:
             adjacency = Adjacency._from_csr(rowptr, col, None)._moved(upload)
             arrived = self.stream.record_event()
         adjacency.whole_degrees = partial(self.graph.degrees, sent["n_id"])
-        return PendingBatch({**sent, "batch_size": num_targets}, adjacency, resident, uploads, arrived)
+        return PendingBatch({**sent, "batch_size": num_seeds}, adjacency, resident, uploads, arrived)
 
     def finish(self, pending: PendingBatch) -> "Data":
         from magna_scale.sampling.lazy_data import LazyData  # PyG takes seconds, and exact evaluation does without it
 
-        batch = LazyData.over(adjacency := pending.adjacency, pending.fields)
+        adjacency = pending.adjacency
+        batch = LazyData.over(adjacency, pending.fields)
         if self.gpu is not None:
             compute = torch.cuda.current_stream(self.gpu)
             compute.wait_event(pending.arrived)
@@ -89,16 +92,18 @@ class BatchBuilder:
 
 
 def hide_labels(batch: "Data", share: float, graph: Graph) -> None:
-    """Take the input label from a random share of the targets, and the loss from the others, which keep it."""
-    targets, device = slice(batch.batch_size), batch.x.device
+    """Take the input label from a random share of the seeds, and the loss from the others, which keep it."""
+    seeds = slice(batch.batch_size)
+    device = batch.x.device
     generator = torch.Generator(device).manual_seed(batch.seed + 1)  # dropout has the seed itself
     shown = torch.rand(batch.batch_size, generator=generator, device=device) >= share
     first = graph.num_inputs - graph.task.width
     if batch.x.is_sparse_csr:
-        rowptr, col = batch.x.crow_indices(), batch.x.col_indices()
+        rowptr = batch.x.crow_indices()
+        col = batch.x.col_indices()
         rows = torch.searchsorted(rowptr, torch.arange(len(col), dtype=rowptr.dtype, device=device), right=True) - 1
         kept = torch.cat([shown, shown.new_ones(len(batch.x) - len(shown))])
         batch.x.values().mul_(kept.index_select(0, rows) | (col < first))
     else:
-        batch.x[targets, first:] *= shown[:, None]
-    batch.y[targets].masked_fill_(shown if batch.y.dim() == 1 else shown[:, None], graph.task.unknown)
+        batch.x[seeds, first:] *= shown[:, None]
+    batch.y[seeds].masked_fill_(shown if batch.y.dim() == 1 else shown[:, None], graph.task.unknown)

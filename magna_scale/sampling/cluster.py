@@ -11,7 +11,7 @@ from magna_scale.ops.native.csr import group_by
 from magna_scale.sampling.drawing import random_state
 from magna_scale.sampling.fan_out import check_fan_outs, fan_out, with_all_edges
 from magna_scale.sampling.sampler import Sampler
-from magna_scale.sampling.subgraph import Subgraph, induced, target_mask, targets_first
+from magna_scale.sampling.subgraph import Subgraph, induced, seed_mask, seeds_first
 
 
 class ClusterSampler(Sampler):
@@ -22,7 +22,7 @@ class ClusterSampler(Sampler):
         batch_size: Parts in a batch.
         partitioner: metis keeps most edges inside the parts, and runs once for a graph. streaming keeps
             somewhat fewer, in far less time and memory. random draws new parts each epoch, and suits only dense graphs.
-        num_neighbors: How many neighbors each target draws, inside the parts or outside, and then each new node,
+        num_neighbors: How many neighbors each seed draws, inside the parts or outside, and then each new node,
             hop by hop; -1 takes all. They join the batch. null keeps to the parts.
         max_edges: The most edges in a batch. Past it, the nodes with the most edges keep a random sample of them.
     """
@@ -59,17 +59,19 @@ class ClusterSampler(Sampler):
         if self.partitioner != "random":
             cached_parts(store, self.num_parts, self.partitioner)
 
-    def num_batches(self, targets: np.ndarray) -> int:
+    def num_batches(self, seeds: np.ndarray) -> int:
         return -(-self.num_parts // self.batch_size)
 
-    def epoch(self, store: Store, targets: np.ndarray, key: tuple[int, int]) -> Callable[[int], Subgraph]:
+    def epoch(self, store: Store, seeds: np.ndarray, key: tuple[int, int]) -> Callable[[int], Subgraph]:
         random = np.random.default_rng(key)
         if self.partitioner == "random":
-            random.shuffle(parts := np.arange(store.num_nodes, dtype=np.int32))
+            parts = np.arange(store.num_nodes, dtype=np.int32)
+            random.shuffle(parts)
             parts %= self.num_parts
         else:
             parts = cached_parts(store, self.num_parts, self.partitioner)
-        join, order = self.joiner(store, targets, parts), random.permutation(self.num_parts)
+        join = self.joiner(store, seeds, parts)
+        order = random.permutation(self.num_parts)
 
         def batch(position: int) -> Subgraph:
             chosen = order[position * self.batch_size : (position + 1) * self.batch_size]
@@ -78,18 +80,18 @@ class ClusterSampler(Sampler):
         return batch
 
     def joiner(
-        self, store: Store, targets: np.ndarray, parts: np.ndarray
+        self, store: Store, seeds: np.ndarray, parts: np.ndarray
     ) -> Callable[[np.ndarray, np.ndarray], Subgraph]:
         """The function from some of ``parts`` [N], and a random state, to their batch."""
         starts, members = group_by(parts, self.num_parts, np.int32)
-        is_target = target_mask(store, targets)
+        is_seed = seed_mask(store, seeds)
 
         def join(chosen: np.ndarray, state: np.ndarray) -> Subgraph:
             nodes = np.concatenate([members[starts[part] : starts[part + 1]] for part in chosen])
-            n_id, num_targets = targets_first(nodes, is_target)
+            n_id, num_seeds = seeds_first(nodes, is_seed)
             if self.num_neighbors is None:
-                return induced(store, n_id, num_targets, self.max_edges, state)
-            drawn = fan_out(store, n_id, num_targets, self.num_neighbors, self.max_edges, state)
+                return induced(store, n_id, num_seeds, self.max_edges, state)
+            drawn = fan_out(store, n_id, num_seeds, self.num_neighbors, self.max_edges, state)
             return with_all_edges(store, drawn, self.max_edges, state)
 
         return join

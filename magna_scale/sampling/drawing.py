@@ -14,7 +14,8 @@ def within_budget(counts: np.ndarray, budget: int) -> np.ndarray:
     """``counts`` with the highest lowered until they sum to at most ``budget``. Earlier entries get any remainder."""
     if counts.sum() <= budget:
         return counts
-    fits, exceeds = 0, counts.max()
+    fits = 0
+    exceeds = counts.max()
     while exceeds - fits > 1:
         level = (fits + exceeds) // 2
         fits, exceeds = (level, exceeds) if np.minimum(counts, level).sum() <= budget else (fits, level)
@@ -28,7 +29,10 @@ def draw(firsts: np.ndarray, degrees: np.ndarray, counts: np.ndarray, state: np.
     """Fill ``edges`` with ``counts[i]`` of the ``degrees[i]`` numbers from ``firsts[i]``. Each set is as likely."""
     end = 0
     for i in range(len(firsts)):
-        first, degree, count, start = firsts[i], degrees[i], counts[i], end
+        first = firsts[i]
+        degree = degrees[i]
+        count = counts[i]
+        start = end
         if count < degree and count * count < 16 * degree:
             # Floyd's algorithm: count² comparisons, however many edges the node has.
             for limit in range(degree - count, degree):
@@ -41,7 +45,8 @@ def draw(firsts: np.ndarray, degrees: np.ndarray, counts: np.ndarray, state: np.
         else:
             # Selection sampling: one pass over the node's edges.
             for offset in range(degree):
-                wanted, left = start + count - end, degree - offset
+                wanted = start + count - end
+                left = degree - offset
                 if wanted == left or below(left, state) < wanted:
                     edges[end] = first + offset
                     end += 1

@@ -1,4 +1,4 @@
-"""Growing a batch from its targets, a fixed number of neighbors at a time."""
+"""Growing a batch from its seeds, a fixed number of neighbors at a time."""
 
 from collections.abc import Sequence
 
@@ -19,15 +19,17 @@ def check_fan_outs(num_neighbors: Sequence[int]) -> None:
 
 
 def fan_out(
-    store: Store, n_id: np.ndarray, num_targets: int, num_neighbors: Sequence[int], budget: int, state: np.ndarray
+    store: Store, n_id: np.ndarray, num_seeds: int, num_neighbors: Sequence[int], budget: int, state: np.ndarray
 ) -> Subgraph:
-    """``n_id`` and the nodes that it gains, with the drawn edges. The targets draw first, and then each new node."""
-    drawing, cut = slice(0, num_targets), 0
+    """``n_id`` and the nodes that it gains, with the drawn edges. The seeds draw first, and then each new node."""
+    drawing = slice(0, num_seeds)
+    cut = 0
     drawn: list[tuple[slice, np.ndarray]] = []
     sources: list[np.ndarray] = []
     edges: list[np.ndarray] = []
     for most in num_neighbors:
-        frontier, known = n_id[drawing], len(n_id)
+        frontier = n_id[drawing]
+        known = len(n_id)
         store.request(store.rowptr, frontier, 2)
         firsts = store.rowptr[frontier]
         degrees = store.rowptr[frontier + 1] - firsts
@@ -45,9 +47,9 @@ def fan_out(
     rowptr = np.zeros(len(n_id) + 1, np.int64)
     for rows, counts in drawn:
         rowptr[1:][rows] = counts
-    return Subgraph(n_id, num_targets, rowptr.cumsum(), np.concatenate(sources), np.concatenate(edges), cut)
+    return Subgraph(n_id, num_seeds, rowptr.cumsum(), np.concatenate(sources), np.concatenate(edges), cut)
 
 
 def with_all_edges(store: Store, drawn: Subgraph, budget: int, state: np.ndarray) -> Subgraph:
-    whole = induced(store, drawn.n_id, drawn.num_targets, budget, state)
+    whole = induced(store, drawn.n_id, drawn.num_seeds, budget, state)
     return whole._replace(cut=whole.cut + drawn.cut)

@@ -42,7 +42,7 @@ class BatchLoader:
     """Yields one rank's share of an epoch.
 
     Step s of rank r is the batch at position ``s × world_size + r``, whatever the number of threads. A
-    rank with no batch left for the last step repeats one without its targets, so all take equally many.
+    rank with no batch left for the last step repeats one without its seeds, so all take equally many.
     The threads work on into the next epoch, as long as that is one of the first ``num_epochs``.
     """
 
@@ -52,7 +52,7 @@ class BatchLoader:
         self,
         graph: Graph,
         sampler: Sampler,
-        targets: np.ndarray,
+        seeds: np.ndarray,
         *,
         seed: int,
         num_workers: int = 1,
@@ -64,10 +64,16 @@ class BatchLoader:
         shuffle: bool = True,
     ) -> None:
         sampler.prepare(graph.store)
-        self.graph, self.method, self.targets = graph, sampler, targets
-        self.seed, self.num_workers, self.rank, self.world_size = seed, num_workers, rank, world_size
-        self.hidden_share = hidden_share  # of the targets' input labels
-        self.num_batches, self.num_epochs = sampler.num_batches(targets), num_epochs
+        self.graph = graph
+        self.method = sampler
+        self.seeds = seeds
+        self.seed = seed
+        self.num_workers = num_workers
+        self.rank = rank
+        self.world_size = world_size
+        self.hidden_share = hidden_share  # of the seeds' input labels
+        self.num_batches = sampler.num_batches(seeds)
+        self.num_epochs = num_epochs
         self.shuffle = shuffle  # if not, every epoch has the first one's batches
         self.builder = BatchBuilder(graph, device)
         self.epoch = 0
@@ -101,7 +107,8 @@ class BatchLoader:
 
     def __iter__(self) -> Iterator["Data"]:
         # As a generator this reads the epoch at the first batch: Lightning may call iter before set_epoch.
-        start, self._resume_at = self._resume_at, 0
+        start = self._resume_at
+        self._resume_at = 0
         positions = self._positions(start)
         for position, batch in zip(positions, self._batches(positions), strict=True):
             self.position = min(position - self.rank + self.world_size, self.num_batches)
@@ -110,7 +117,8 @@ class BatchLoader:
             batch.padding = position >= self.num_batches
             if self.hidden_share is not None:
                 if self.method.constant:
-                    batch.x, batch.y = batch.x.clone(), batch.y.clone()
+                    batch.x = batch.x.clone()
+                    batch.y = batch.y.clone()
                 hide_labels(batch, self.hidden_share, self.graph)
             yield batch
 
@@ -148,12 +156,14 @@ class BatchLoader:
 
     def _start(self, key: tuple[int, int]) -> tuple[PendingBatch, int]:
         """In a sampling thread: the batch at an epoch and a position, and how many edges were cut from it."""
-        (epoch, position), plans = key, self._ahead.plans
+        (epoch, position) = key
+        plans = self._ahead.plans
         with self._ahead.lock:
-            if (subgraph_at := plans.get(epoch)) is None:
+            subgraph_at = plans.get(epoch)
+            if subgraph_at is None:
                 seed = self.seed, epoch if self.shuffle else 0
-                subgraph_at = plans[epoch] = self.method.epoch(self.graph.store.scattered, self.targets, seed)
+                subgraph_at = plans[epoch] = self.method.epoch(self.graph.store.scattered, self.seeds, seed)
         subgraph = subgraph_at(position % self.num_batches)
         if position >= self.num_batches:
-            subgraph = subgraph._replace(num_targets=0, cut=0)
+            subgraph = subgraph._replace(num_seeds=0, cut=0)
         return self.builder.start(subgraph), subgraph.cut

@@ -1,4 +1,4 @@
-"""Neighbor sampling: grow a subgraph from a batch of targets, a fixed number of neighbors at a time."""
+"""Neighbor sampling: grow a subgraph from a batch of seeds, a fixed number of neighbors at a time."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,17 +13,17 @@ from magna_scale.sampling.subgraph import Subgraph
 
 
 class NeighborSampler(Sampler):
-    """Batches of target nodes with a sample of their neighborhoods.
+    """Batches of seeds with a sample of their neighborhoods.
 
     Args:
         num_neighbors: How many incoming edges to draw for each new node, hop by hop; -1 takes all.
-        batch_size: Target nodes in a batch.
+        batch_size: Seeds in a batch.
         subgraph_type: induced keeps all edges among the sampled nodes; directional keeps only the
             edges that were drawn, which is cheaper but leaves diffusion fewer paths.
         max_edges: The most edges in a batch. Past it, the nodes with the most edges keep a random sample of them.
     """
 
-    batch_unit = "target nodes"
+    batch_unit = "seeds"
 
     def __init__(
         self,
@@ -42,15 +42,15 @@ class NeighborSampler(Sampler):
         self.subgraph_type = subgraph_type
         self.max_edges = max_edges
 
-    def num_batches(self, targets: np.ndarray) -> int:
-        return -(-len(targets) // self.batch_size)
+    def num_batches(self, seeds: np.ndarray) -> int:
+        return -(-len(seeds) // self.batch_size)
 
-    def epoch(self, store: Store, targets: np.ndarray, key: tuple[int, int]) -> Callable[[int], Subgraph]:
-        order = np.random.default_rng(key).permutation(targets)
+    def epoch(self, store: Store, seeds: np.ndarray, key: tuple[int, int]) -> Callable[[int], Subgraph]:
+        order = np.random.default_rng(key).permutation(seeds)
 
         def batch(position: int) -> Subgraph:
-            seeds = order[position * self.batch_size : (position + 1) * self.batch_size]
-            return self.grow(store, seeds, random_state(key, position))
+            chosen = order[position * self.batch_size : (position + 1) * self.batch_size]
+            return self.grow(store, chosen, random_state(key, position))
 
         return batch
 

@@ -23,7 +23,8 @@ def prefetch(
     if threads == 0:
         yield from map(make, keys)
         return
-    order, started = [*keys, *islice(upcoming, threads)], {} if started is None else started
+    order = [*keys, *islice(upcoming, threads)]
+    started = {} if started is None else started
     for unwanted in started.keys() - order[: threads + 1]:
         started.pop(unwanted).cancel()
     pool = ThreadPoolExecutor(threads, "magna-scale-sampler")

@@ -24,11 +24,11 @@ class Sampler(ABC):
         """Check the settings against the graph, and do any slow work that is cached on disk."""
 
     @abstractmethod
-    def num_batches(self, targets: np.ndarray) -> int: ...
+    def num_batches(self, seeds: np.ndarray) -> int: ...
 
     @abstractmethod
-    def epoch(self, store: Store, targets: np.ndarray, key: tuple[int, int]) -> Callable[[int], Subgraph]:
-        """The function from a position to its batch. Each of ``targets`` is a target of exactly one."""
+    def epoch(self, store: Store, seeds: np.ndarray, key: tuple[int, int]) -> Callable[[int], Subgraph]:
+        """The function from a position to its batch. Each of ``seeds`` is a seed of exactly one."""
 
     def init_args(self) -> dict[str, object]:
         arguments = inspect.signature(type(self)).parameters

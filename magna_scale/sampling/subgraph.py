@@ -14,17 +14,17 @@ HUB = 32  # with this many times more edges than the batch has nodes, searching 
 
 
 class Subgraph(NamedTuple):
-    """Nodes are numbered by their place in ``n_id``, and edges are sorted by target."""
+    """Nodes are numbered by their place in ``n_id``, and edges are sorted by destination."""
 
-    n_id: np.ndarray  # [n] int64, the store's ids, targets first
-    num_targets: int
+    n_id: np.ndarray  # [n] int64, the store's ids, seeds first
+    num_seeds: int
     rowptr: np.ndarray  # [n + 1] int64
     col: np.ndarray  # [e] int32
     edges: np.ndarray  # [e] int64, positions in the store; may be empty if its edges have no types or features
     cut: int  # edges left out to keep to the budget
 
 
-def induced(store: Store, n_id: np.ndarray, num_targets: int, budget: int, state: np.ndarray) -> Subgraph:
+def induced(store: Store, n_id: np.ndarray, num_seeds: int, budget: int, state: np.ndarray) -> Subgraph:
     """The distinct nodes ``n_id`` with the edges among them. Past ``budget``, those with the most keep a sample."""
     store.request(store.rowptr, n_id, 2)
     firsts = store.rowptr[n_id]
@@ -49,18 +49,18 @@ def induced(store: Store, n_id: np.ndarray, num_targets: int, budget: int, state
     if (kept < counts).any():
         _collect(store.col, firsts, degrees, *members, *scratch, kept, state, counts, col, edges)
     rowptr = np.concatenate([[0], np.cumsum(kept)])
-    return Subgraph(n_id, num_targets, rowptr, col[: rowptr[-1]], edges[: rowptr[-1]], int(counts.sum() - rowptr[-1]))
+    return Subgraph(n_id, num_seeds, rowptr, col[: rowptr[-1]], edges[: rowptr[-1]], int(counts.sum() - rowptr[-1]))
 
 
-def targets_first(nodes: np.ndarray, is_target: np.ndarray) -> tuple[np.ndarray, int]:
-    """``nodes`` with those marked in ``is_target`` [N] in front, and how many those are."""
-    chosen = is_target[nodes]
+def seeds_first(nodes: np.ndarray, is_seed: np.ndarray) -> tuple[np.ndarray, int]:
+    """``nodes`` with those marked in ``is_seed`` [N] in front, and how many those are."""
+    chosen = is_seed[nodes]
     return np.concatenate([nodes[chosen], nodes[~chosen]], dtype=np.int64), int(chosen.sum())
 
 
-def target_mask(store: Store, targets: np.ndarray) -> np.ndarray:
+def seed_mask(store: Store, seeds: np.ndarray) -> np.ndarray:
     mask = np.zeros(store.num_nodes, bool)
-    mask[targets] = True
+    mask[seeds] = True
     return mask
 
 
@@ -84,12 +84,15 @@ def _collect(
     edges: np.ndarray,
 ) -> None:
     """Count each node's edges from ``n_id``, and while there is room, write a sample of up to its quota."""
-    end, last_byte = 0, np.uint64(len(bits) - 1)
+    end = 0
+    last_byte = np.uint64(len(bits) - 1)
     for i in range(len(n_id)):
         ahead = firsts[min(i + 4, len(n_id) - 1)]
         for offset in range(0, 64, 16):
             prefetch(graph_col, ahead + offset)
-        first, stop, candidates = firsts[i], firsts[i] + degrees[i], np.int64(0)
+        first = firsts[i]
+        stop = firsts[i] + degrees[i]
+        candidates = np.int64(0)
         if degrees[i] > longest:
             for node in in_order:
                 high = stop
@@ -108,15 +111,18 @@ def _collect(
         for at in range(np.uint64(candidates)):
             position = np.uint64(found[at])
             place = table[slot_of(graph_col[position], table, n_id, num_nodes)]
-            found[np.uint64(count)], places[np.uint64(count)] = position, place - 1
+            found[np.uint64(count)] = position
+            places[np.uint64(count)] = place - 1
             count += place > 0
-        counts[i], wanted = count, min(count, quotas[i])
+        counts[i] = count
+        wanted = min(count, quotas[i])
         if end + wanted > len(col):
             continue
         if wanted < count:  # selection sampling, which moves the chosen to the front
             chosen = 0
             for at in range(np.uint64(count)):
-                found[chosen], places[chosen] = found[at], places[at]
+                found[chosen] = found[at]
+                places[chosen] = places[at]
                 chosen += below(count - np.int64(at), state) < wanted - chosen
         for at in range(np.uint64(wanted)):
             col[np.uint64(end) + at] = places[at]

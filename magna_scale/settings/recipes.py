@@ -19,7 +19,8 @@ def find_config(name: str) -> Path:
     path = Path(name).expanduser()
     if path.exists() and not path.is_dir():
         return path
-    if recipe := recipes().get(name.removesuffix(".yaml")):
+    recipe = recipes().get(name.removesuffix(".yaml"))
+    if recipe:
         return recipe
     families = groupby(map(Path, recipes()), lambda each: each.parent)
     listed = ", ".join(f"{folder}/{{{','.join(each.name for each in group)}}}" for folder, group in families)

@@ -1,1 +1,1 @@
-"""One file for each kind of target: how it is stored, its loss, its metrics and its answers."""
+"""One file for each kind of label: how it is stored, its loss, its metrics and its answers."""

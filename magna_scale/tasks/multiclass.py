@@ -1,6 +1,6 @@
 """One class a node. To add a metric, write its function here and list it in ``Multiclass.metrics``.
 
-The metrics are torchmetrics', which the tests compare them with. Importing it would double the time of a short command.
+Accuracy and macro-F1 are counted here, since importing a library for them would add half to the time of ``test``.
 """
 
 import math
@@ -20,28 +20,28 @@ ClassWeights = dict[str | int, float] | str | None
 
 
 def accuracy(tally: Tally) -> float:
-    return int((tally["predicted"] == tally["targets"]).sum()) / max(len(tally["targets"]), 1)
+    return int((tally["predicted"] == tally["labels"]).sum()) / max(len(tally["labels"]), 1)
 
 
 def macro_f1(tally: Tally) -> float:
     """Over the classes that occur or are predicted."""
-    predicted, targets = tally["predicted"], tally["targets"]
-    width = max(int(tally["width"][0]), int(targets.numpy().max(initial=0)) + 1)
+    predicted = tally["predicted"]
+    labels = tally["labels"]
+    width = max(int(tally["width"][0]), int(labels.numpy().max(initial=0)) + 1)
     right, mentions = (
-        nodes.bincount(minlength=width) for nodes in (targets[predicted == targets], torch.cat([predicted, targets]))
+        nodes.bincount(minlength=width) for nodes in (labels[predicted == labels], torch.cat([predicted, labels]))
     )
     return float((2 * right / mentions.clamp(min=1) / mentions.count_nonzero().clamp(min=1)).sum())
 
 
 def roc_auc(tally: Tally) -> float | None:
     """Only where both of two classes occur. It ranks by margin, since a sigmoid makes ties of confident scores."""
-    if tally["width"][0] != 2 or tally["targets"].unique().tolist() != [0, 1]:
+    if tally["width"][0] != 2 or tally["labels"].unique().tolist() != [0, 1]:
         return None
-    margins, order = tally["margins"].sort(descending=True)
-    ends = margins.unique_consecutive(return_counts=True)[1].cumsum(0)
-    hits = tally["targets"][order].cumsum(0)[ends - 1]
-    true_rate, false_rate = (F.pad(counts / counts[-1], (1, 0)) for counts in (hits, ends - hits))
-    return float(torch.trapezoid(true_rate, false_rate))
+    from torchmetrics.functional.classification import binary_auroc
+
+    distinct, ranks = tally["margins"].unique(return_inverse=True)
+    return float(binary_auroc(ranks.double() / len(distinct), tally["labels"], validate_args=False))
 
 
 def check_class_weights(weights: ClassWeights) -> None:
@@ -54,7 +54,7 @@ def check_class_weights(weights: ClassWeights) -> None:
 
 @dataclass(frozen=True)
 class Multiclass(Task):
-    """Targets are places in ``classes``, and outputs are logits."""
+    """Labels are places in ``classes``, and outputs are logits."""
 
     name: ClassVar[str] = "multiclass"
     metrics: ClassVar[Mapping[str, Metric]] = {
@@ -69,18 +69,18 @@ class Multiclass(Task):
     def reported(self) -> list[str]:
         return [name for name in self.metrics if self.width == 2 or name != "roc_auc"]
 
-    def known(self, targets: Tensor) -> Tensor:
-        return targets != self.unknown
+    def known(self, labels: Tensor) -> Tensor:
+        return labels != self.unknown
 
-    def as_inputs(self, targets: np.ndarray) -> np.ndarray:
-        rows = np.zeros((len(targets), self.width), np.float32)
-        (known,) = (targets < self.width).nonzero()
-        rows[known, targets[known]] = 1
+    def as_inputs(self, labels: np.ndarray) -> np.ndarray:
+        rows = np.zeros((len(labels), self.width), np.float32)
+        (known,) = (labels < self.width).nonzero()
+        rows[known, labels[known]] = 1
         return rows
 
-    def loss(self, outputs: Tensor, targets: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
+    def loss(self, outputs: Tensor, labels: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
         return F.cross_entropy(
-            outputs, targets, weights, reduction="sum", ignore_index=self.unknown, label_smoothing=smoothing
+            outputs, labels, weights, reduction="sum", ignore_index=self.unknown, label_smoothing=smoothing
         )
 
     def loss_weights(self, wanted: dict[str | int, float] | str, train: np.ndarray) -> Tensor:
@@ -105,8 +105,9 @@ class Multiclass(Task):
                 "learnt. Put nodes of each class in it."
             )
 
-    def check_monitor(self, monitor: str, targets: np.ndarray, dataset: str) -> None:
-        if monitor == "roc_auc" and not (occurring := len(np.unique(targets))) == self.width == 2:
+    def check_monitor(self, monitor: str, labels: np.ndarray, dataset: str) -> None:
+        occurring = len(np.unique(labels))
+        if monitor == "roc_auc" and not occurring == self.width == 2:
             raise InputError(
                 f"ROC-AUC needs two classes, both among the validation nodes, and {dataset} has "
                 f"{self.width}, with {occurring} there. Set model.monitor to accuracy or macro_f1."
@@ -118,20 +119,20 @@ class Multiclass(Task):
             return "accuracy"
         return "roc_auc" if len(np.unique(valid)) == self.width == 2 else "macro_f1"
 
-    def tally(self, outputs: Tensor, targets: Tensor) -> Tally:
-        classes = targets.to(outputs.device)
+    def tally(self, outputs: Tensor, labels: Tensor) -> Tally:
+        classes = labels.to(outputs.device)
         foreign = classes >= outputs.size(1)
         loss = self.loss(outputs, classes.masked_fill(foreign, self.unknown), 0, None) - IMPOSSIBLE * foreign.sum()
         return {
             "loss": loss.float()[None],
-            "targets": targets,
+            "labels": labels,
             "predicted": outputs.argmax(1),
             "margins": outputs[:, -1] - outputs[:, 0],
             "width": torch.tensor([self.width]),
         }
 
     def official_inputs(self, tally: Tally) -> tuple[Tensor, Tensor]:
-        return tally["predicted"], tally["targets"]
+        return tally["predicted"], tally["labels"]
 
     def estimates(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(1)
@@ -139,9 +140,9 @@ class Multiclass(Task):
     def from_spread(self, rows: Tensor) -> Tensor:
         return rows.clamp_(min=torch.finfo(rows.dtype).tiny).log_()
 
-    def truth(self, targets: np.ndarray) -> np.ndarray:
-        rows = self.as_inputs(targets)
-        rows[targets >= self.width] = np.nan
+    def truth(self, labels: np.ndarray) -> np.ndarray:
+        rows = self.as_inputs(labels)
+        rows[labels >= self.width] = np.nan
         return rows
 
     def predictions(self, estimates: np.ndarray) -> np.ndarray:

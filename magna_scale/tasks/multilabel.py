@@ -20,11 +20,11 @@ def label_scores(tally: Tally, name: str) -> Iterator[float | None]:
     """One of torchmetrics' binary scores for each label in turn. None unless some nodes have it and some lack it."""
     from torchmetrics.functional import classification  # a slow import, which other tasks do without
 
-    for outputs, targets in zip(tally["outputs"].T, tally["targets"].T, strict=True):
-        known = targets >= 0
-        if 0 < targets[known].sum() < known.sum():
+    for outputs, labels in zip(tally["outputs"].T, tally["labels"].T, strict=True):
+        known = labels >= 0
+        if 0 < labels[known].sum() < known.sum():
             probabilities = outputs[known].double().sigmoid()  # in float32, confident ones would tie
-            yield float(getattr(classification, name)(probabilities, targets[known].long(), validate_args=False))
+            yield float(getattr(classification, name)(probabilities, labels[known].long(), validate_args=False))
         else:
             yield None
 
@@ -38,14 +38,14 @@ def micro_f1(tally: Tally) -> float:
     from torchmetrics.classification import BinaryF1Score
 
     metric = BinaryF1Score(ignore_index=-1, validate_args=False, sync_on_compute=False)
-    for outputs, targets in zip(tally["outputs"].T, tally["targets"].T, strict=True):
-        metric.update((outputs > 0).long(), targets.long())
+    for outputs, labels in zip(tally["outputs"].T, tally["labels"].T, strict=True):
+        metric.update((outputs > 0).long(), labels.long())
     return float(metric.compute())
 
 
 @dataclass(frozen=True)
 class Multilabel(ColumnTask):
-    """Targets are 1, 0 or NaN for each of ``classes``, and outputs are logits."""
+    """Labels are 1, 0 or NaN for each of ``classes``, and outputs are logits."""
 
     name: ClassVar[str] = "multilabel"
     metrics: ClassVar[Mapping[str, Metric]] = {
@@ -56,16 +56,16 @@ class Multilabel(ColumnTask):
         "micro_f1": Metric("micro-F1", micro_f1),
     }
 
-    def as_inputs(self, targets: np.ndarray) -> np.ndarray:
+    def as_inputs(self, labels: np.ndarray) -> np.ndarray:
         """−1 for a label that a node lacks, since 0 is one that is hidden or unknown."""
-        return np.nan_to_num(2 * targets[:, : self.width] - 1)
+        return np.nan_to_num(2 * labels[:, : self.width] - 1)
 
-    def loss(self, outputs: Tensor, targets: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
-        wanted = (targets.nan_to_num() * (1 - smoothing) + smoothing / 2).to(outputs.dtype)
+    def loss(self, outputs: Tensor, labels: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
+        wanted = (labels.nan_to_num() * (1 - smoothing) + smoothing / 2).to(outputs.dtype)
         cells = F.binary_cross_entropy_with_logits(
             outputs[:, : self.width], wanted, pos_weight=weights, reduction="none"
         )
-        return cells.masked_fill(targets.isnan(), 0).sum() / self.width
+        return cells.masked_fill(labels.isnan(), 0).sum() / self.width
 
     def loss_weights(self, wanted: dict[str | int, float] | str, train: np.ndarray) -> Tensor:
         """Of the nodes that have a label, against 1 for those that lack it."""
@@ -79,8 +79,8 @@ class Multilabel(ColumnTask):
         sharpened = (probabilities.detach().mean(0).logit(SUREST) / temperature).sigmoid()
         return (probabilities - sharpened).square().sum() / len(passes) / self.width
 
-    def check_monitor(self, monitor: str, targets: np.ndarray, dataset: str) -> None:
-        if monitor != "micro_f1" and not varies(targets):
+    def check_monitor(self, monitor: str, labels: np.ndarray, dataset: str) -> None:
+        if monitor != "micro_f1" and not varies(labels):
             raise InputError(
                 f"{self.metrics[monitor].title} needs a label that some validation nodes have and others lack, and "
                 f"{dataset} has none. Label more nodes, or set model.monitor to micro_f1."
@@ -92,14 +92,14 @@ class Multilabel(ColumnTask):
             return "micro_f1"
         return "average_precision" if 4 * (train == 1).sum() < (train == 0).sum() else "roc_auc"
 
-    def tally(self, outputs: Tensor, targets: Tensor) -> Tally:
+    def tally(self, outputs: Tensor, labels: Tensor) -> Tally:
         """Five bytes for each node and label."""
-        outputs = F.pad(outputs[:, : self.width], (0, targets.size(1) - self.width), value=IMPOSSIBLE)
-        loss = Multilabel(range(targets.size(1))).loss(outputs, targets.to(outputs.device), 0, None).float()[None]
-        return {"loss": loss, "targets": targets.nan_to_num(-1).to(torch.int8), "outputs": outputs.float()}
+        outputs = F.pad(outputs[:, : self.width], (0, labels.size(1) - self.width), value=IMPOSSIBLE)
+        loss = Multilabel(range(labels.size(1))).loss(outputs, labels.to(outputs.device), 0, None).float()[None]
+        return {"loss": loss, "labels": labels.nan_to_num(-1).to(torch.int8), "outputs": outputs.float()}
 
     def official_inputs(self, tally: Tally) -> tuple[Tensor, Tensor]:
-        return tally["outputs"], tally["targets"].float().masked_fill(tally["targets"] < 0, torch.nan)
+        return tally["outputs"], tally["labels"].float().masked_fill(tally["labels"] < 0, torch.nan)
 
     def estimates(self, outputs: Tensor) -> Tensor:
         return outputs.sigmoid()
@@ -109,7 +109,8 @@ class Multilabel(ColumnTask):
 
     def predictions(self, estimates: np.ndarray) -> np.ndarray:
         """A list for each node."""
-        names, chosen = np.array(self.classes, object), np.empty(len(estimates), object)
+        names = np.array(self.classes, object)
+        chosen = np.empty(len(estimates), object)
         for node, row in enumerate(estimates > 0.5):
             chosen[node] = names[row].tolist()
         return chosen

@@ -1,4 +1,4 @@
-"""One number a node, or several. The metrics are torchmetrics', which the tests compare them with."""
+"""One number a node, or several."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,26 +13,33 @@ from magna_scale.tasks.task import ColumnTask, Metric, Tally, varies
 
 
 def column_scores(tally: Tally) -> dict[str, Tensor]:
-    """Each metric for each target, in the user's units. NaN where it is not defined."""
-    targets, scale = tally["targets"].double(), tally["scale"][0]
-    errors = tally["outputs"] - targets
-    squared, variance = errors.square().nanmean(0), (targets - targets.nanmean(0)).square().nanmean(0)
-    return {
-        "r2": (1 - squared / variance).where(variance > 0, torch.nan),
-        "rmse": squared.sqrt() * scale,
-        "mae": errors.abs().nanmean(0) * scale,
-    }
+    """Each metric for each label, in the user's units. NaN where it is not defined."""
+    from torchmetrics.functional import mean_absolute_error, mean_squared_error, r2_score  # a slow import
+
+    scores = {name: torch.full(tally["scale"][0].shape, torch.nan, dtype=torch.float64) for name in Regression.metrics}
+    for column, scale in enumerate(tally["scale"][0]):
+        known = ~tally["labels"][:, column].isnan()
+        outputs = tally["outputs"][known, column].double()
+        labels = tally["labels"][known, column].double()
+        if len(labels):
+            scores["rmse"][column] = mean_squared_error(outputs, labels, squared=False) * scale
+            scores["mae"][column] = mean_absolute_error(outputs, labels) * scale
+        if len(labels) > 1 and labels.var() > 0:
+            spread = labels.std()  # torchmetrics takes a small variance for none
+            scores["r2"][column] = r2_score(outputs / spread, labels / spread)
+    return scores
 
 
-def _mean_over_targets(tally: Tally, name: str) -> float | None:
+def _mean_over_columns(tally: Tally, name: str) -> float | None:
     if not tally["outputs"].isfinite().all():
         return float("nan")
-    return None if (mean := column_scores(tally)[name].nanmean()).isnan() else float(mean)
+    mean = column_scores(tally)[name].nanmean()
+    return None if mean.isnan() else float(mean)
 
 
 @dataclass(frozen=True)
 class Regression(ColumnTask):
-    """``classes`` names the targets. The network sees and gives each less its ``mean`` and divided by its ``std``."""
+    """``classes`` names the labels. The network sees and gives each less its ``mean`` and divided by its ``std``."""
 
     mean: Sequence[float]
     std: Sequence[float]
@@ -40,21 +47,21 @@ class Regression(ColumnTask):
     name: ClassVar[str] = "regression"
     has_probabilities: ClassVar[bool] = False
     metrics: ClassVar[Mapping[str, Metric]] = {
-        "r2": Metric("R²", lambda tally: _mean_over_targets(tally, "r2"), layout=".4f"),
-        "rmse": Metric("RMSE", lambda tally: _mean_over_targets(tally, "rmse"), False, ".5g"),
-        "mae": Metric("MAE", lambda tally: _mean_over_targets(tally, "mae"), False, ".5g"),
+        "r2": Metric("R²", lambda tally: _mean_over_columns(tally, "r2"), layout=".4f"),
+        "rmse": Metric("RMSE", lambda tally: _mean_over_columns(tally, "rmse"), False, ".5g"),
+        "mae": Metric("MAE", lambda tally: _mean_over_columns(tally, "mae"), False, ".5g"),
     }
 
-    def encode(self, targets: np.ndarray) -> np.ndarray:
-        return ((targets - np.array(self.mean)) / np.array(self.std)).astype(np.float32)
+    def encode(self, labels: np.ndarray) -> np.ndarray:
+        return ((labels - np.array(self.mean)) / np.array(self.std)).astype(np.float32)
 
-    def as_inputs(self, targets: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(self.encode(targets))
+    def as_inputs(self, labels: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(self.encode(labels))
 
-    def loss(self, outputs: Tensor, targets: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
+    def loss(self, outputs: Tensor, labels: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
         if smoothing:
             _refuse("model.label_smoothing")
-        errors = (outputs[:, : self.width] - targets.nan_to_num()).masked_fill(targets.isnan(), 0)
+        errors = (outputs[:, : self.width] - labels.nan_to_num()).masked_fill(labels.isnan(), 0)
         return errors.square().sum() / self.width
 
     def loss_weights(self, wanted: Any, train: np.ndarray) -> Tensor:
@@ -64,8 +71,8 @@ class Regression(ColumnTask):
         outputs = torch.stack(passes)
         return (outputs - outputs.detach().mean(0)).square().sum() / len(passes) / self.width
 
-    def check_monitor(self, monitor: str, targets: np.ndarray, dataset: str) -> None:
-        if monitor == "r2" and not varies(targets):
+    def check_monitor(self, monitor: str, labels: np.ndarray, dataset: str) -> None:
+        if monitor == "r2" and not varies(labels):
             raise InputError(
                 f"R² needs validation targets that differ, and those of {dataset} do not. Set model.monitor to rmse."
             )
@@ -73,9 +80,9 @@ class Regression(ColumnTask):
     def suited_monitor(self, train: np.ndarray, valid: np.ndarray) -> str:
         return "r2" if varies(valid) else "rmse"
 
-    def tally(self, outputs: Tensor, targets: Tensor) -> Tally:
-        loss = self.loss(outputs, targets.to(outputs.device), 0, None).float()[None]
-        return {"loss": loss, "targets": targets, "outputs": outputs, "scale": torch.tensor([self.std])}
+    def tally(self, outputs: Tensor, labels: Tensor) -> Tally:
+        loss = self.loss(outputs, labels.to(outputs.device), 0, None).float()[None]
+        return {"loss": loss, "labels": labels, "outputs": outputs, "scale": torch.tensor([self.std])}
 
     def estimates(self, outputs: Tensor) -> Tensor:
         mean, std = torch.tensor([self.mean, self.std], dtype=outputs.dtype).to(outputs.device)
@@ -92,14 +99,14 @@ class Regression(ColumnTask):
 
     def describe(self, row: np.ndarray) -> str:
         known = [(name, value) for name, value in zip(self.classes, row, strict=True) if not np.isnan(value)]
-        return ", ".join(f"{name} " * (self.width > 1) + f"{value:.5g}" for name, value in known)
+        return ", ".join(f"{name} {value:.5g}" if self.width > 1 else f"{value:.5g}" for name, value in known)
 
     def columns(self) -> Sequence[str]:
         return ["prediction"] if self.width == 1 else self.titles("prediction")
 
 
 def target_scaling(train: np.ndarray) -> tuple[tuple[float, ...], ...]:
-    """Each target's mean and deviation over the nodes that have it. A constant one has deviation 1."""
+    """Each label's mean and deviation over the nodes that have it. A constant one has deviation 1."""
     known = np.ma.masked_invalid(train.astype(np.float64))
     mean, std = (np.ma.filled(each, 0) for each in (known.mean(axis=0), known.std(axis=0)))
     return tuple(np.nan_to_num(mean).tolist()), tuple(np.where(std > 0, std, 1).tolist())

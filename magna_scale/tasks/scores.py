@@ -15,10 +15,10 @@ METRICS: Mapping[str, Metric] = {name: each for task in TASKS.values() for name,
 TALLIED_CELLS = 2**24
 
 
-def tallies_of(task: Task, outputs: Tensor, targets: Tensor) -> list[Tally]:
+def tallies_of(task: Task, outputs: Tensor, labels: Tensor) -> list[Tally]:
     """A block of rows at a time, since a loss takes as much memory as its outputs."""
     rows = max(TALLIED_CELLS // max(outputs.size(1), 1), 1)
-    return list(map(task.tally, outputs.split(rows), targets.split(rows)))
+    return list(map(task.tally, outputs.split(rows), labels.split(rows)))
 
 
 def joined(tallies: list[Tally]) -> Tally:
@@ -29,7 +29,7 @@ def joined(tallies: list[Tally]) -> Tally:
 
 def scores_of(tally: Tally, metrics: Mapping[str, Metric]) -> Scores:
     """The number of nodes, their mean loss, and each metric that is defined on them."""
-    nodes = len(tally["targets"])
+    nodes = len(tally["labels"])
     values = {name: metric.compute(tally) for name, metric in metrics.items()}
     defined = {name: value for name, value in values.items() if value is not None}
     return {**defined, "nodes": nodes, "loss": float(tally["loss"]) / max(nodes, 1)}

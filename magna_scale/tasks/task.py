@@ -1,4 +1,4 @@
-"""What every kind of target offers. Nothing outside this package knows what a target or an output means."""
+"""What every kind of label offers. Nothing outside this package knows what a label or an output means."""
 
 import math
 from abc import ABC, abstractmethod
@@ -40,7 +40,7 @@ class Metric(NamedTuple):
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """Outputs are a network's rows [n, width]. Targets have a row for each node, as arrays or, encoded, as tensors.
+    """Outputs are a network's rows [n, width]. Labels have a row for each node, as arrays or, encoded, as tensors.
 
     A graph that is only scored may have further classes or labels, numbered after ``classes``. They count as mistakes.
     """
@@ -49,8 +49,8 @@ class Task(ABC):
 
     name: ClassVar[str]  # in data.task
     metrics: ClassVar[Mapping[str, Metric]]  # the first is the headline
-    dtype: ClassVar[type]  # of the targets, in a store and in a batch
-    unknown: ClassVar[float]  # in the place of a target that a node does not have, or does not show
+    dtype: ClassVar[type]  # of the labels, in a store and in a batch
+    unknown: ClassVar[float]  # in the place of a label that a node does not have, or does not show
     has_probabilities: ClassVar[bool] = True  # whether its estimates are such
 
     @property
@@ -63,25 +63,25 @@ class Task(ABC):
         """The metrics that some validation nodes could define."""
         return list(self.metrics)
 
-    def encode(self, targets: np.ndarray) -> np.ndarray:
-        """The store's targets as the loss takes them."""
-        return targets
+    def encode(self, labels: np.ndarray) -> np.ndarray:
+        """The store's labels as the loss takes them."""
+        return labels
 
     @abstractmethod
-    def known(self, targets: Tensor) -> Tensor:
-        """Which nodes have a target."""
+    def known(self, labels: Tensor) -> Tensor:
+        """Which nodes have a label."""
 
     @abstractmethod
-    def as_inputs(self, targets: np.ndarray) -> np.ndarray:
-        """The store's targets of such nodes as rows [n, width] float32, to give to the network."""
+    def as_inputs(self, labels: np.ndarray) -> np.ndarray:
+        """The store's labels of such nodes as rows [n, width] float32, to give to the network."""
 
     @abstractmethod
-    def loss(self, outputs: Tensor, targets: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
-        """Summed over the nodes that have a target."""
+    def loss(self, outputs: Tensor, labels: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
+        """Summed over the nodes that have a label."""
 
     @abstractmethod
     def loss_weights(self, wanted: Any, train: np.ndarray) -> Tensor:
-        """From ``model.class_weights`` and the training targets."""
+        """From ``model.class_weights`` and the training labels."""
 
     @abstractmethod
     def disagreement(self, passes: list[Tensor], temperature: float) -> Tensor:
@@ -89,23 +89,23 @@ class Task(ABC):
 
     @abstractmethod
     def check_learnable(self, train: np.ndarray, dataset: str) -> None:
-        """Refuse training targets that are all the same."""
+        """Refuse training labels that are all the same."""
 
     @abstractmethod
-    def check_monitor(self, monitor: str, targets: np.ndarray, dataset: str) -> None:
-        """Refuse one of ``metrics`` that these validation targets leave undefined."""
+    def check_monitor(self, monitor: str, labels: np.ndarray, dataset: str) -> None:
+        """Refuse one of ``metrics`` that these validation labels leave undefined."""
 
     @abstractmethod
     def suited_monitor(self, train: np.ndarray, valid: np.ndarray) -> str:
-        """The metric that best tells networks apart on such targets."""
+        """The metric that best tells networks apart on such labels."""
 
     @abstractmethod
-    def tally(self, outputs: Tensor, targets: Tensor) -> Tally:
-        """It has ``targets`` and the summed ``loss`` [1]. The tallies of several batches are joined end to end."""
+    def tally(self, outputs: Tensor, labels: Tensor) -> Tally:
+        """It has ``labels`` and the summed ``loss`` [1]. The tallies of several batches are joined end to end."""
 
     def official_inputs(self, tally: Tally) -> tuple[Tensor, Tensor]:
-        """The predictions and the targets, as ogb's Evaluator takes them."""
-        return tally["outputs"], tally["targets"]
+        """The predictions and the labels, as ogb's Evaluator takes them."""
+        return tally["outputs"], tally["labels"]
 
     @abstractmethod
     def estimates(self, outputs: Tensor) -> Tensor:
@@ -120,8 +120,8 @@ class Task(ABC):
         """Outputs again, from what it has made of them, which may be overwritten."""
 
     @abstractmethod
-    def truth(self, targets: np.ndarray) -> np.ndarray:
-        """The store's targets as such rows, with NaN for what is unknown."""
+    def truth(self, labels: np.ndarray) -> np.ndarray:
+        """The store's labels as such rows, with NaN for what is unknown."""
 
     @abstractmethod
     def predictions(self, estimates: np.ndarray) -> np.ndarray:
@@ -129,7 +129,7 @@ class Task(ABC):
 
     @abstractmethod
     def describe(self, row: np.ndarray) -> str:
-        """One node's target in the store, or its estimates, for a reader."""
+        """One node's label in the store, or its estimates, for a reader."""
 
     @abstractmethod
     def columns(self) -> Sequence[str]:
@@ -148,13 +148,16 @@ class Task(ABC):
     def titles(self, prefix: str) -> list[str]:
         """If two names differ only in their letter case, which DuckDB's columns cannot, all get their number too."""
         clash = max(Counter(str(name).lower() for name in self.classes).values()) > 1
-        return [f"{prefix}_{f'{number}_' * clash}{name}" for number, name in enumerate(self.classes)]
+        if clash:
+            return [f"{prefix}_{number}_{name}" for number, name in enumerate(self.classes)]
+        return [f"{prefix}_{name}" for name in self.classes]
 
     def weights_by_name(self, wanted: dict[str | int, float]) -> np.ndarray:
-        names, vector = list(map(str, self.classes)), np.ones(self.width)
+        names = list(map(str, self.classes))
+        vector = np.ones(self.width)
         for name, weight in wanted.items():
             if str(name) not in names:
-                hint = " Put yes, no, true and false in quotes." * isinstance(name, bool)
+                hint = " Put yes, no, true and false in quotes." if isinstance(name, bool) else ""
                 raise InputError(f"model.class_weights names {name!r}; the classes are: {listing(names)}.{hint}")
             vector[names.index(str(name))] = weight
         return vector
@@ -162,16 +165,16 @@ class Task(ABC):
 
 @dataclass(frozen=True)
 class ColumnTask(Task):
-    """Its targets have a column for each output, and any cell may be unknown."""
+    """Its labels have a column for each output, and any cell may be unknown."""
 
     dtype: ClassVar[type] = np.float32
     unknown: ClassVar[float] = np.nan
 
-    def known(self, targets: Tensor) -> Tensor:
-        return ~targets.isnan().all(1)
+    def known(self, labels: Tensor) -> Tensor:
+        return ~labels.isnan().all(1)
 
-    def truth(self, targets: np.ndarray) -> np.ndarray:
-        return self.encode(targets[:, : self.width])
+    def truth(self, labels: np.ndarray) -> np.ndarray:
+        return self.encode(labels[:, : self.width])
 
     def check_learnable(self, train: np.ndarray, dataset: str) -> None:
         if not varies(train):
@@ -181,6 +184,6 @@ class ColumnTask(Task):
             )
 
 
-def varies(targets: np.ndarray) -> bool:
+def varies(labels: np.ndarray) -> bool:
     """Whether some column holds two different values."""
-    return bool((np.fmax.reduce(targets, initial=np.nan) > np.fmin.reduce(targets, initial=np.nan)).any())
+    return bool((np.fmax.reduce(labels, initial=np.nan) > np.fmin.reduce(labels, initial=np.nan)).any())

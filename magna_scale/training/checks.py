@@ -28,7 +28,8 @@ def check_loaders(loaders: Any, trained: Encoding | None) -> None:
         graph = getattr(getattr(loader, "request", loader), "graph", None)
         if trained is None or not trained.fitted or not isinstance(graph, Graph):
             continue
-        own, remedy = graph.encoding, "Pass the GraphDataModule itself, which then follows the classifier."
+        own = graph.encoding
+        remedy = "Pass the GraphDataModule itself, which then follows the classifier."
         unscaled = own.standardize < trained.standardize or own.normalize_rows < trained.normalize_rows
         if unscaled or own.feature_power > trained.feature_power:
             raise InputError(f"This loader leaves the features unscaled, and training scaled them. {remedy}")
@@ -40,7 +41,7 @@ def check_batch(batch: Any) -> None:
     """A PyG ``Batch`` has a ``batch_size`` too, but it counts graphs."""
     if not hasattr(batch, "n_id"):
         raise InputError(
-            "NodeModel takes batches with n_id, whose first batch_size nodes are the targets. "
+            "NodeModel takes batches with n_id, whose first batch_size nodes are the seeds. "
             "Use GraphDataModule, or a loader like PyG's NeighborLoader."
         )
 

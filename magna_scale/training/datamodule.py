@@ -26,7 +26,7 @@ from magna_scale.training.resources import least_free_gpu_bytes, least_of_ranks,
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-EDGE_BYTES = 16  # on a GPU: its source, its target and its relation
+EDGE_BYTES = 16  # on a GPU: its source, its destination and its relation
 
 
 class ExactBatch:
@@ -199,7 +199,8 @@ class GraphDataModule(DataSettings, LightningDataModule):
         from torch_geometric.data import Data
 
         graph = self.graph
-        nodes, edge_index = np.arange(graph.store.num_nodes), graph.adjacency(typed=False).edge_index()
+        nodes = np.arange(graph.store.num_nodes)
+        edge_index = graph.adjacency(typed=False).edge_index()
         y = torch.from_numpy(graph.store.labels.astype(graph.task.dtype))
         scaled = graph.encoding.scales or None
         return Data(graph.features(nodes), edge_index, graph.edge_attr(), y, edge_type=graph.edge_type(), scaled=scaled)
@@ -254,7 +255,8 @@ class GraphDataModule(DataSettings, LightningDataModule):
 
     def _loader_options(self, graph: Graph) -> dict[str, Any]:
         options: dict[str, Any] = {"num_workers": 1}
-        if (trainer := self.trainer) is not None:
+        trainer = self.trainer
+        if trainer is not None:
             options.update(rank=trainer.global_rank, world_size=trainer.world_size, device=self._gpu)
             options.update(num_workers=sampling_threads(trainer))
         if self._gpu is not None and self._resident_bytes() and graph is self.graph.visible_to("train"):
@@ -272,7 +274,8 @@ class GraphDataModule(DataSettings, LightningDataModule):
 
     def _resident_bytes(self) -> int:
         """What the features take, if they belong on the GPU. Only batches make it worth putting them there."""
-        needed, wanted = FLOAT * self.graph.store.num_nodes * self.graph.num_inputs, self.features_on_gpu
+        needed = FLOAT * self.graph.store.num_nodes * self.graph.num_inputs
+        wanted = self.features_on_gpu
         if wanted is None:  # the full graph's one batch holds them all anyway
             wanted = not self.sampler.constant and 4 * needed < self._free_gpu_bytes()
         batches = self.evaluation == "sampled" or (self.trainer is not None and self.trainer.state.fn == "fit")

@@ -18,7 +18,8 @@ class EpochLoss:
     """Steps stay on their device until ``totals`` is called, which all ranks must do together."""
 
     def __init__(self, epoch: int = 0, total: float = 0.0, count: float = 0.0) -> None:
-        self.epoch, self._totals = epoch, torch.tensor([total, count])
+        self.epoch = epoch
+        self._totals = torch.tensor([total, count])
         self._steps: list[Tensor] = []
 
     def add(self, loss: Tensor, count: Tensor) -> None:
@@ -28,7 +29,8 @@ class EpochLoss:
     def totals(self, trainer: Trainer) -> list[float]:
         """The sum and the count. Steps are added one by one, so the sum does not depend on when it was asked for."""
         if self._steps:
-            steps, self._steps = torch.stack(self._steps), []
+            steps = torch.stack(self._steps)
+            self._steps = []
             for step in all_reduce_sum(steps, trainer).cpu():
                 self._totals = self._totals + step
         return self._totals.tolist()

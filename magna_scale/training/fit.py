@@ -115,7 +115,7 @@ class Run:
             if self.saving.validated_step != trainer.global_step and trainer.limit_val_batches:
                 self._validate_final_weights()
             self.ranks.run_on_rank_zero(self._mark_finished)
-            self.reporter.conclude(trainer, self.saving.place.epochs_begun, self.saving.best)
+            self.reporter.conclude(trainer, self.saving.position.epochs_begun, self.saving.best)
         except (MisconfigurationException, ValueError, RuntimeError) as error:
             if isinstance(error, MisconfigurationException) or any(text in str(error) for text in LATE_REFUSALS):
                 raise InputError(f"The trainer's settings are refused: {error}") from error
@@ -173,7 +173,7 @@ class Run:
         self.data.ends_fit = True
         (scores,) = trainer.validate(self.model, datamodule=self.data, verbose=False)
         if logged:
-            self.metrics.log_metrics({**scores, "epoch": self.saving.place.latest_epoch}, trainer.global_step - 1)
+            self.metrics.log_metrics({**scores, "epoch": self.saving.position.latest_epoch}, trainer.global_step - 1)
         self.saving.save(trainer, self.directory.last)
 
     def _mark_finished(self) -> None:
@@ -182,7 +182,7 @@ class Run:
             dataset=self.store.name,
             stand_in=self.store.stand_in,
             fingerprint=self.store.fingerprint,
-            epochs=self.saving.place.epochs_begun,
+            epochs=self.saving.position.epochs_begun,
             ranks=self.ranks.size,
             hardware=hardware(self.trainer.strategy.root_device),
             best=self.saving.best or None,

@@ -54,7 +54,8 @@ def set_run_progress(trainer: Trainer, epochs: int, steps: int) -> None:
 
 
 def set_epoch_progress(trainer: Trainer, epoch: int, batches_done: int, validation_owed: bool) -> None:
-    loop, per_epoch = trainer.fit_loop.epoch_loop, int(trainer.num_training_batches)
+    loop = trainer.fit_loop.epoch_loop
+    per_epoch = int(trainer.num_training_batches)
     loop.batch_progress.total.increment_by(epoch * per_epoch + batches_done)
     if not batches_done:
         return

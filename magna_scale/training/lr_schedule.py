@@ -31,7 +31,8 @@ class WarmupCosineLR(LRScheduler):
         check_fraction("warmup", warmup)
         check_count("total_steps", total_steps)
         assert total_steps is not None
-        self.warmup, self.total_steps = warmup, total_steps
+        self.warmup = warmup
+        self.total_steps = total_steps
         super().__init__(optimizer)
 
     def get_lr(self) -> list[Any]:
@@ -96,7 +97,8 @@ def steps_left(trainer: Trainer, epoch: int = 0, batches_done: int = 0, step: in
     if trainer.max_epochs is None or trainer.max_epochs == -1:
         return left
     estimate = trainer.estimated_stepping_batches  # it also loads the data, which counts the batches
-    if not math.isfinite(batches := trainer.num_training_batches):
+    batches = trainer.num_training_batches
+    if not math.isfinite(batches):
         return estimate
     sizes = {0: trainer.accumulate_grad_batches}  # by the epoch from which each holds
     for callback in trainer.callbacks:  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""The LightningModule: any kind of target for each node, with any network."""
+"""The LightningModule: any kind of label for each node, with any network."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -109,7 +109,8 @@ class NodeModel(LightningModule):
             self._epoch_loss = EpochLoss()
             if self._seen and self._seen_by != _first_weights(self.state_dict()):  # they have been reset
                 self._seen = []
-        if (data := self._data()) is None:
+        data = self._data()
+        if data is None:
             if self.options.class_weights is not None:
                 raise InputError("class_weights takes the classes from a GraphDataModule; train with one.")
             self.trained_encoding = None
@@ -117,7 +118,8 @@ class NodeModel(LightningModule):
         graph = data.graph
         if self.trainer.ckpt_path is not None and self.trainer.is_global_zero:
             check_same_graph(graph, self.trained_encoding)
-        self.trained_encoding, self.monitor = graph.encoding, graph.task.own_monitor(self.monitor)
+        self.trained_encoding = graph.encoding
+        self.monitor = graph.task.own_monitor(self.monitor)
         if all(seen["fingerprint"] != graph.store.fingerprint for seen in self._seen):
             self._seen.append(seen_nodes(graph.store))
         if self.options.class_weights is not None:
@@ -127,7 +129,8 @@ class NodeModel(LightningModule):
             check_validation(uncompiled(self.network), data, self.monitor, self.trainer.world_size)
 
     def on_train_start(self) -> None:
-        if self.trained_encoding is None and isinstance(loader := self.trainer.train_dataloader, BatchLoader):
+        loader = self.trainer.train_dataloader
+        if self.trained_encoding is None and isinstance(loader, BatchLoader):
             self.trained_encoding = loader.graph.encoding
         self._random_states = [torch.get_rng_state()]
         if self.device.type == "cuda":
@@ -163,8 +166,8 @@ class NodeModel(LightningModule):
         self._begin_evaluation(self.trainer.predict_dataloaders)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
-        outputs, targets = self._outputs(batch)
-        self._tallies += tallies_of(self._task(outputs.values.size(1)), outputs.values, targets)
+        outputs, labels = self._outputs(batch)
+        self._tallies += tallies_of(self._task(outputs.values.size(1)), outputs.values, labels)
 
     def test_step(self, batch: Any, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
@@ -185,7 +188,8 @@ class NodeModel(LightningModule):
         optimizer = self.make_optimizer(self.parameters())
         if self.make_scheduler is None:
             return optimizer
-        monitor = self.monitor if (data := self._data()) is None else data.graph.task.own_monitor(self.monitor)
+        data = self._data()
+        monitor = self.monitor if data is None else data.graph.task.own_monitor(self.monitor)
         config = scheduler_config(self.make_scheduler, optimizer, self.trainer, monitor)
         if self.trainer.ckpt_path is not None and not hasattr(self.trainer, "run_state"):  # a run restores its own
             load_training_data_again(self.trainer)
@@ -245,7 +249,8 @@ class NodeModel(LightningModule):
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         """Weights fit whether or not they, or this network, went through torch.compile."""
-        if (learnt := getattr(state_dict, "_metadata", {}).get(KEY)) is not None:
+        learnt = getattr(state_dict, "_metadata", {}).get(KEY)
+        if learnt is not None:
             self.trained_encoding = Encoding(**learnt["encoding"])
             self._seen = learnt["seen"]
             self._seen_by = _first_weights(state_dict)
@@ -268,7 +273,8 @@ class NodeModel(LightningModule):
         """None where the training graph is not known. Each of the network's outputs then counts."""
         if self.trained_encoding is None or not self.trained_encoding.task.width:
             return None
-        return self.trained_encoding.task if (data := self._data()) is None else data.graph.task
+        data = self._data()
+        return self.trained_encoding.task if data is None else data.graph.task
 
     def _task(self, width: int = 0) -> Task:
         return self._known_task() or Multiclass(range(width))
@@ -279,7 +285,8 @@ class NodeModel(LightningModule):
         return {"node_id": outputs.nodes, key: task.estimates(outputs.values)}
 
     def _num_outputs(self) -> int | None:
-        return None if (task := self._known_task()) is None else task.width
+        task = self._known_task()
+        return None if task is None else task.width
 
     def _check_unseen(self, split: str) -> None:
         data = self._data()
@@ -293,7 +300,8 @@ class NodeModel(LightningModule):
             check_loaders(loaders, self.trained_encoding)
 
     def _logits(self, batch: Any, rows: int) -> Tensor:
-        x, edge_type = batch.x.to(next(self.parameters()).dtype), batch.get("edge_type")
+        x = batch.x.to(next(self.parameters()).dtype)
+        edge_type = batch.get("edge_type")
         extras = {"edge_attr": batch.edge_attr} if "edge_attr" in batch and edge_dim_of(self.network) else {}
         unchanged = type(self).forward is NodeModel.forward
         if unchanged and "x_sparse" in batch and _takes_sparse(self.network, x):
@@ -308,7 +316,7 @@ class NodeModel(LightningModule):
         return at_least_float32(logits[:rows])
 
     def _outputs(self, batch: Any) -> tuple[Outputs, Tensor]:
-        """For the nodes that this rank scores, with their targets."""
+        """For the nodes that this rank scores, with their labels."""
         if isinstance(batch, ExactBatch):
             return self._labelled_exact_outputs(batch.request)
         check_batch(batch)
@@ -318,7 +326,7 @@ class NodeModel(LightningModule):
     @opaque
     def _labelled_exact_outputs(self, request: Request) -> tuple[Outputs, Tensor]:
         outputs = self._exact_outputs(request)
-        return outputs, request.graph.targets(outputs.nodes.numpy())
+        return outputs, request.graph.labels(outputs.nodes.numpy())
 
     def _exact_outputs(self, request: Request) -> Outputs:
         """Between its pieces of work, all ranks call their callbacks' ``on_exact_evaluation_step``."""
@@ -333,9 +341,11 @@ class NodeModel(LightningModule):
         return evaluate(uncompiled(self.network), request, ranks, poll=poll, width=self._num_outputs())
 
     def _report(self, stage: str) -> None:
-        tallies, self._tallies = [joined(self._tallies)], []
+        tallies = [joined(self._tallies)]
+        self._tallies = []
         if self.trainer.world_size > 1:
-            ours, tallies = tallies[0], tallies * self.trainer.world_size
+            ours = tallies[0]
+            tallies = tallies * self.trainer.world_size
             dist.all_gather_object(tallies, ours)
         metrics = self._task().metrics
         self.scores = scores_of(joined(tallies), metrics)

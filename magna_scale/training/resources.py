@@ -19,7 +19,8 @@ def sampling_threads(trainer: Trainer) -> int:
 
 
 def _cores_of_rank(trainer: Trainer) -> int:
-    if per_task := os.environ.get("SLURM_CPUS_PER_TASK"):
+    per_task = os.environ.get("SLURM_CPUS_PER_TASK")
+    if per_task:
         a_task_each = isinstance(getattr(trainer.strategy, "cluster_environment", None), SLURMEnvironment)
         return int(per_task) // (1 if a_task_each else trainer.num_devices)
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

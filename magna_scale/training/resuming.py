@@ -114,10 +114,10 @@ def starting_point(
         raise InputError(f"{start.path} was not written by `magna-scale fit`; choose another trainer.default_root_dir.")
     _check_same_experiment(start, settings, store)
     limit = settings["trainer.max_epochs"]
-    needed_epochs = position.epochs_begun + (start is not own and not position.position)  # a new run must train
+    needed_epochs = position.epochs_begun + (start is not own and not position.batches)  # a new run must train
     if limit is not None and 0 <= limit < needed_epochs:
         raise InputError(f"{start.path} is already at or past trainer.max_epochs {limit}; raise that to train on.")
-    log.info("Continuing from %s: epoch %d, batch %d.", start.path, position.epoch, position.position)
+    log.info("Continuing from %s: epoch %d, batch %d.", start.path, position.epoch, position.batches)
     return start
 
 

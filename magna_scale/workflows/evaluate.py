@@ -39,7 +39,7 @@ def test(layers: Layers, *, ckpt_path: str | None = None, out: str | None = None
 
 def _score(scoring: Scoring, title: str) -> None:
     def tally_on_cpu(outputs: Outputs) -> Tally:
-        labels = scoring.scored_graph.targets(outputs.nodes.cpu().numpy())
+        labels = scoring.scored_graph.labels(outputs.nodes.cpu().numpy())
         return joined(tallies_of(scoring.graph.task, outputs.values, labels))
 
     shares = scoring.ranks.gather(scoring.summaries(tally_on_cpu))

@@ -140,8 +140,8 @@ def test_every_recipe_runs(recipe, request, tmp_path, shared_stores):
         "--model.network torch_geometric.nn.GraphSAGE",
     ],
 )
-def test_options_train_and_test(flags):
-    run(f"fit {SMALL} {flags} --trainer.default_root_dir run")
+def test_options_train_and_test(flags, small_graph):
+    run(f"fit {SMALL} {small_graph * ('symmetrize' not in flags)} {flags} --trainer.default_root_dir run")
     run(f"test {BEST}")
     assert float(metrics("run")[-1]["train_loss"]) < float(metrics("run")[0]["train_loss"])
 

@@ -80,7 +80,6 @@ def test_smaller_chunks_lower_the_peak_and_depth_does_not_raise_it():
     "options",
     [
         {},
-        {"heads": 1},
         {"heads": 1, "degree_normalization": True},
         {"num_relations": 3, "top_k": 2},
         {"backend": "reference"},
@@ -88,7 +87,7 @@ def test_smaller_chunks_lower_the_peak_and_depth_does_not_raise_it():
 )
 def test_rows_go_to_scratch_files_to_keep_the_budget(tmp_path, options, renumbered):
     graph, nodes = GraphDataModule(direction_as_relation="top_k" in options).graph, np.arange(6000)
-    network = MAGNA(16, 256, 2, 5, **options).eval()
+    network = MAGNA(16, 256, 1, 5, hops=2, **options).eval()
     least = host_working_bytes(network, sizes := Sizes(6000, len(graph.store.col), 6000, 6000, 200))
 
     logits = {}

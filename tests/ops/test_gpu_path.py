@@ -89,7 +89,7 @@ def test_memory_does_not_grow_as_edges_times_channels(launches):
 def test_a_device_sorts_as_the_cpu_does(kind):
     graph = Adjacency(*awkward_graph(kind))
     assert_close(sorting._sort_on_device(graph.col, graph.num_nodes), sorting.sort_by(graph.col, graph.num_nodes))
-    assert_close(sorting._targets_on_device(graph.rowptr, graph.num_edges), graph.targets())
+    assert_close(sorting._dst_on_device(graph.rowptr, graph.num_edges), graph.dst())
     theirs = graph.with_self_loops()
     for ours in map(sorting._looped_on_device, (graph, graph._moved(torch.clone))):  # only the copy knows its loops
         assert_close((ours.rowptr, ours.col, ours.edge_id), (theirs.rowptr, theirs.col, theirs.edge_id))

@@ -71,7 +71,7 @@ def test_what_belongs_to_the_machine_stays_out_of_checkpoints():
 
 
 def test_a_metric_that_is_better_when_lower_needs_only_its_entry(monkeypatch):
-    mistakes = Metric("mistakes", lambda tally: float((tally["predicted"] != tally["targets"]).sum()), False)
+    mistakes = Metric("mistakes", lambda tally: float((tally["predicted"] != tally["labels"]).sum()), False)
     for metrics_by_name in (Multiclass.metrics, METRICS):
         monkeypatch.setitem(metrics_by_name, "mistakes", mistakes)
     for name, rate in [("slow", 0.001), ("quick", 0.05)]:

@@ -108,26 +108,20 @@ def test_two_ranks_interrupted_in_every_way_end_as_the_unbroken_run():
     assert_same_run("run", unbroken)
 
 
-def test_two_ranks_that_are_interrupted_end_as_the_unbroken_run():
-    fork(f"{FIT} --trainer.default_root_dir unbroken", ranks=2)
-    fork(f"{FIT} {hook('Signal', name='SIGTERM', step=6, rank=1)}", 143, ranks=2)
-    fork(FIT, ranks=2)
-    assert_same_run("run", "unbroken")
-
-
-def test_the_number_of_ranks_may_change_mid_epoch():
-    run(f"{FIT} {hook('Record', prefix='whole')} --trainer.default_root_dir whole")
+def test_the_number_of_ranks_may_change_mid_epoch(small_graph):
+    fit = f"{FIT} {small_graph} --data.sampler.batch_size 22"
+    run(f"{fit} {hook('Record', prefix='whole')} --trainer.default_root_dir whole")
     whole = torch.load("whole0.pt")
-    run(f"{FIT} {hook('Signal', name='SIGTERM', step=3)}", 143)
-    fork(f"{FIT} {hook('Signal', name='SIGTERM', step=6)}", 143, ranks=2)
+    run(f"{fit} {hook('Signal', name='SIGTERM', step=3)}", 143)
+    fork(f"{fit} {hook('Signal', name='SIGTERM', step=6)}", 143, ranks=2)
     assert checkpoint("run")["magna_scale"]["place"] == {"epoch": 1, "position": 2, "validating": False}
     shutil.copytree("run", "two")
 
-    run(f"{FIT} {hook('Record', prefix='one')}")
+    run(f"{fit} {hook('Record', prefix='one')}")
     assert [(s["lr"], s["nodes"]) for s in torch.load("one0.pt")] == [(s["lr"], s["nodes"]) for s in whole[9:]]
     assert [row["epoch"] for row in metrics("run")] == ["0", "1", "2"]
 
-    fork(f"{FIT} {hook('Record', prefix='two')} --trainer.default_root_dir two", ranks=2)
+    fork(f"{fit} {hook('Record', prefix='two')} --trainer.default_root_dir two", ranks=2)
     steps = zip(torch.load("two0.pt"), torch.load("two1.pt"), strict=True)
     batches = [rank["nodes"] for step in steps for rank in step]
     del batches[13], batches[5]  # the padding at each epoch's end

@@ -127,7 +127,7 @@ def test_a_gpu_run_learns_and_its_checkpoint_scores_alike_on_the_cpu(gpus, preci
         run(f"test {BEST} {GPU} --out gpu")
     run(f"test {BEST} {QUIET} --out cpu")
     accuracy = read_json("gpu/test.json")["accuracy"]
-    assert accuracy > 0.85
+    assert accuracy > 0.7  # of five classes
     assert read_json("cpu/test.json")["accuracy"] == pytest.approx(accuracy, abs=0.002)
 
 

@@ -90,6 +90,7 @@ def test_resuming_on_changed_tables_is_warned_of():
 
 
 @pytest.mark.parametrize("level", ["block", "network", "classifier"])
+@pytest.mark.system
 def test_a_compiled_model_trains_and_saves_as_a_plain_one(level):
     def compiled(module, at):
         return torch.compile(module, backend="eager") if level == at else module

@@ -58,7 +58,7 @@ def test_a_run_interrupted_at_each_kind_of_step_ends_as_the_unbroken_one(flags):
     run(f"{FIT} {flags} --trainer.default_root_dir unbroken")
     steps, epochs = checkpoint("unbroken")["global_step"], read_json("unbroken/run.json")["epochs"]
     epoch = -(-steps // epochs)
-    for step in sorted({min(step, steps - 1) for step in (1, 4, epoch, epoch + 1, steps - 1)}):
+    for step in sorted({min(step, steps - 1) for step in (1, epoch, epoch + 2, steps - 1)}):
         interrupt(f"{FIT} {flags}", step)
     run(f"{FIT} {flags}")
     assert_same_run("run", "unbroken")

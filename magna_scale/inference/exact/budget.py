@@ -59,7 +59,7 @@ def chunk_bytes(network: MAGNA, sizes: Sizes, number: int = FLOAT) -> int:
 def working_bytes(network: MAGNA, sizes: Sizes, fused: bool = True) -> int:
     """A bound on what must be on the GPU: the edges, one head's diffusion and one chunk's dense layers."""
     args = network.init_args
-    # Source, target and weight; then the relation; then what sorting and the reference backend add.
+    # Source, destination and weight; then the relation; then what sorting and the reference backend add.
     per_edge = 13 + 8 * bool(args["num_relations"]) + 56 * bool(args["top_k"]) + 40 * (not fused)
     per_edge += EDGE_SCORE_BYTES * bool(args.get("edge_dim"))
     channels = network.hidden_channels // args["heads"]
@@ -90,7 +90,8 @@ def gpu_needs(network: MAGNA, sizes: Sizes) -> tuple[int, int]:
 
 def host_working_bytes(network: MAGNA, sizes: Sizes) -> int:
     """A bound on what one rank keeps in the host's memory even when its rows are elsewhere."""
-    args, weight = network.init_args, network.classifier.weight
+    args = network.init_args
+    weight = network.classifier.weight
     number = max(weight.element_size(), FLOAT)
     # The edges as renumbered and with their loops, which later make way for one head's weights; then the relations.
     per_edge = 4 + number + 40 * bool(args["num_relations"]) + EDGE_SCORE_BYTES * bool(args.get("edge_dim"))
@@ -108,14 +109,16 @@ def host_working_bytes(network: MAGNA, sizes: Sizes) -> int:
 
 def allocator_for_rows(network: MAGNA, sizes: Sizes, budget: Budget) -> RowAllocator | None:
     """The GPU, the host's memory or the scratch folder: the first that has room. None if a whole head has none."""
-    weight, ranks = network.classifier.weight, budget.local_ranks
+    weight = network.classifier.weight
+    ranks = budget.local_ranks
     if not weight.is_cpu:
         least, with_rows = gpu_needs(network, sizes) if weight.is_cuda else (0, 0)
         if with_rows <= budget.gpu_bytes:
             return RowAllocator(weight.dtype, weight.device)
         if least > budget.gpu_bytes:
             return None
-    if (working := ranks * host_working_bytes(network, sizes)) > budget.host_bytes:
+    working = ranks * host_working_bytes(network, sizes)
+    if working > budget.host_bytes:
         return None
     rows = ranks * sizes.rows * 2 * (network.hidden_channels + network.init_args["heads"]) * weight.element_size()
     if working + rows <= budget.host_bytes:
@@ -126,14 +129,17 @@ def allocator_for_rows(network: MAGNA, sizes: Sizes, budget: Budget) -> RowAlloc
 
 def stream_plan(network: MAGNA, sizes: Sizes, budget: Budget, embed: bool = False) -> StreamPlan:
     """As many channels at once as the budget holds, and the rows where there is room. A hopeless one is refused."""
-    args, weight, ranks = network.init_args, network.classifier.weight, budget.local_ranks
-    dtype, width = torch.promote_types(weight.dtype, torch.float32), network.hidden_channels
+    args = network.init_args
+    weight = network.classifier.weight
+    ranks = budget.local_ranks
+    dtype = torch.promote_types(weight.dtype, torch.float32)
+    width = network.hidden_channels
     host = budget.host_bytes / ranks
     room = host if weight.is_cpu else budget.gpu_bytes
     block = int(max(min(min(room, host) / 16 / BLOCK_EDGE_BYTES, BLOCK_EDGES[weight.device.type]), 64))
     edge_bytes = BLOCK_EDGE_BYTES + 4 * (args.get("edge_dim") or 0)
     degrees = 4 * args.get("degree_normalization", False)
-    # Each node's distance, and the wanted nodes' numbers and targets; then one head's scores, and two states.
+    # Each node's distance, and the wanted nodes' numbers and labels; then one head's scores, and two states.
     listed = (1 + degrees) * sizes.nodes + 32 * sizes.wanted + block * edge_bytes
     fixed = (dtype.itemsize + degrees) * sizes.nodes + 2 * chunk_bytes(network, sizes, dtype.itemsize)
     fixed += listed if weight.is_cpu else block * edge_bytes
@@ -153,14 +159,17 @@ def stream_plan(network: MAGNA, sizes: Sizes, budget: Budget, embed: bool = Fals
         return number * inputs + args["heads"] * sizes.rows * (number * slices * channels + 2 * dtype.itemsize)
 
     left = host - (fixed + channels * a_channel if weight.is_cpu else listed)
-    rows, on_disk = RowAllocator(weight.dtype, CPU), 0
+    rows = RowAllocator(weight.dtype, CPU)
+    on_disk = 0
     if row_bytes(weight.element_size()) > left:
         rows = RowAllocator(torch.float16 if budget.half_scratch else weight.dtype, CPU, budget.scratch_dir)
         on_disk += row_bytes(rows.dtype.itemsize)
     # The outputs come when the states have gone, and whoever takes them may make a copy.
-    outputs, size = RowAllocator(dtype, CPU), dtype.itemsize * sizes.wanted * (network.out_channels + embed * width)
+    outputs = RowAllocator(dtype, CPU)
+    size = dtype.itemsize * sizes.wanted * (network.out_channels + embed * width)
     if 2 * size + listed + (0 if on_disk else row_bytes(weight.element_size())) > host:
-        outputs, on_disk = RowAllocator(dtype, CPU, budget.scratch_dir), on_disk + size
+        outputs = RowAllocator(dtype, CPU, budget.scratch_dir)
+        on_disk = on_disk + size
     if on_disk:
         halving = "" if budget.half_scratch else " With data.scratch_dtype float16, it needs less."
         check_space(budget.scratch_dir, ranks * on_disk, "Exact evaluation", REMEDY + halving)

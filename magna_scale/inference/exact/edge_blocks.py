@@ -1,4 +1,4 @@
-"""A store's edges in blocks of consecutive targets, without the targets that cannot reach a wanted node in time."""
+"""A store's edges in blocks of consecutive destinations, without those that cannot reach a wanted node in time."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ EDGES_A_ROW = 8  # a block has at most one row for each so many edges that it ma
 
 
 class EdgeBlock(NamedTuple):
-    rows: Tensor | slice  # the n targets, by their places in the rank's share
+    rows: Tensor | slice  # the n destinations, by their places in the rank's share
     adjacency: Adjacency  # n rows, whose sources are numbered as in the store
     relation: Tensor | None
     edges: slice  # of the store, among which ``adjacency.edge_id`` counts
@@ -29,20 +29,28 @@ class EdgeBlocks:
     """One rank's blocks. Each has up to ``size`` edges, unless one node has more."""
 
     def __init__(self, graph: Graph, share: RowShare, wanted: np.ndarray, hops: int, size: int) -> None:
-        self.graph, self.store, self.first = graph, graph.store, share.first
-        rowptr, end = self.store.rowptr, share.first + share.size
+        self.graph = graph
+        self.store = graph.store
+        self.first = share.first
+        rowptr = self.store.rowptr
+        end = share.first + share.size
         self.spans: list[slice] = []
         start = share.first
         while start < end:
             fitting = int(rowptr.searchsorted(rowptr[start] + size, "right")) - 1
-            self.spans.append(slice(start, start := min(max(fitting, start + 1), start + size // EDGES_A_ROW, end)))
+            stop = min(max(fitting, start + 1), start + size // EDGES_A_ROW, end)
+            self.spans.append(slice(start, stop))
+            start = stop
 
         # Hops from each node to the nearest wanted one, or fewer. The search ends once it has met most of the edges.
-        self.distance, self._work = np.full(self.store.num_nodes, FAR, np.uint8), [0]
+        self.distance = np.full(self.store.num_nodes, FAR, np.uint8)
+        self._work = [0]
         self.distance[wanted] = 0
         whole = len(self.store.col) + self.store.num_nodes
-        while (level := len(self._work) - 1) < min(hops, FAR - 1) and 2 * self._work[-1] < whole:
+        level = 0
+        while level < min(hops, FAR - 1) and 2 * self._work[-1] < whole:
             self._work.append(self._work[-1] + _reach(rowptr, self.store.col, self.distance, level))
+            level += 1
         np.minimum(self.distance, level, out=self.distance)
         self._work = [*self._work[1:], whole]
 
@@ -55,10 +63,8 @@ class EdgeBlocks:
         nodes = span.start + np.flatnonzero(self.distance[span] <= min(hops_left, FAR))
         edges = slice(*self.store.rowptr[[span.start, span.stop]])
         types = self.graph.edge_type(edges)
-        rowptr, col = (
-            np.zeros(len(nodes) + 1, np.int64),
-            aligned_empty([edges.stop - edges.start + len(nodes)], np.int32),
-        )
+        rowptr = np.zeros(len(nodes) + 1, np.int64)
+        col = aligned_empty([edges.stop - edges.start + len(nodes)], np.int32)
         position = np.empty(0 if types is None and conv.edge_dim is None else len(col), np.int64)
         _copy_edges(self.store.rowptr, self.store.col, nodes, conv.add_self_loops, edges, rowptr, col, position)
         relation = None
@@ -78,7 +84,8 @@ def edge_scores(conv: MAGNAConv, graph: Graph, edges: slice, head: slice) -> Ten
     """What their features add to one head's scores of the store's ``edges``, [E, 1]. They are read in pieces."""
     if conv.edge_dim is None:
         return None
-    scores, step = conv.att_src.new_empty(edges.stop - edges.start, 1), max(CELLS_AT_ONCE // conv.edge_dim, 1)
+    scores = conv.att_src.new_empty(edges.stop - edges.start, 1)
+    step = max(CELLS_AT_ONCE // conv.edge_dim, 1)
     for start in range(edges.start, edges.stop, step):
         rows = graph.edge_attr(slice(start, min(start + step, edges.stop)))
         assert rows is not None

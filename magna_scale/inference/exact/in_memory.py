@@ -68,10 +68,12 @@ def exact_logits(
     ``observe`` sees each of this rank's heads, with the nodes numbered by their places in ``graph.locality``.
     With ``embed``, each row of MAGNA's goes on with the last block's output.
     """
-    share, like = RowShare(graph.store.num_nodes, chunk_size, rank, world_size), next(network.parameters())
+    share = RowShare(graph.store.num_nodes, chunk_size, rank, world_size)
+    like = next(network.parameters())
     # PyG's layers also run without their edge features, and may have been trained so.
     needed = is_plain_magna(network) or graph.encoding.edge_scaling is not None
-    if needed and (edge_dim := edge_dim_of(network)) not in (None, graph.edge_dim):
+    edge_dim = edge_dim_of(network)
+    if needed and edge_dim not in (None, graph.edge_dim):
         raise InputError(
             f"The network takes {edge_dim} features for each edge; use a graph with those that it was trained on."
         )
@@ -96,7 +98,8 @@ def exact_logits(
         return streaming.nodes, streaming.run()
 
     node_at, row_of = graph.locality
-    nodes, ours = nodes[share.holds(row_of[nodes])], node_at[share.first :]
+    nodes = nodes[share.holds(row_of[nodes])]
+    ours = node_at[share.first :]
     wanted = torch.from_numpy(row_of[nodes] - share.first).long()
     schedule = InChunksAndHeads(network, graph, share, route, wanted, poll, observe or (lambda *_: None), embed)
     return nodes, network.run(lambda rows: graph.features_on(like.device, ours[rows]).to(like.dtype), schedule)
@@ -119,21 +122,30 @@ class InChunksAndHeads(LazySchedule):
         observe: Observer,
         embed: bool,
     ) -> None:
-        self.graph, self.share, self.allocator, self.wanted = graph, share, allocator, wanted
-        self.poll, self.observe, self.like = poll, observe, network.classifier.weight
-        conv, device = next(each for each in network.modules() if isinstance(each, MAGNAConv)), self.like.device
+        self.graph = graph
+        self.share = share
+        self.allocator = allocator
+        self.wanted = wanted
+        self.poll = poll
+        self.observe = observe
+        self.like = network.classifier.weight
+        conv = next(each for each in network.modules() if isinstance(each, MAGNAConv))
+        device = self.like.device
         use = device, conv.add_self_loops, conv.num_relations, conv.edge_dim  # the edges are the same in every block
         self.edges = graph.edges_for(use, lambda: _attended_edges(conv, graph, device))
         width = network.hidden_channels
-        self.output_width, self.embed = network.out_channels + embed * width, embed
+        self.output_width = network.out_channels + embed * width
+        self.embed = embed
         self.x = allocator.empty(share.size, width)
-        # For each head and row: C values, then the source score and the target score.
+        # For each head and row: C values, then the source score and the destination score.
         self.packed = allocator.empty(conv.heads, share.size, width // conv.heads + 2)
 
     def convolve(self, conv: MAGNAConv, norm: nn.Module, x: LazyRows) -> tuple[LazyRows, LazyRows]:
-        device, ranks = self.like.device, self.share.world_size
+        device = self.like.device
+        ranks = self.share.world_size
         for rows in self._chunks():
-            self.x[rows].copy_(part := x(rows))
+            part = x(rows)
+            self.x[rows].copy_(part)
             projected = conv.project(norm(part.to(self.like.dtype)))
             for into, result in zip(_unpack(self.packed[:, rows]), projected, strict=True):
                 into.copy_(result)
@@ -152,7 +164,8 @@ class InChunksAndHeads(LazySchedule):
         outputs = torch.empty(len(places), self.output_width, dtype=self.like.dtype, device=self.allocator.device)
         for rows in self._chunks():
             wanted = slice(*np.searchsorted(places.numpy(), [rows.start, rows.stop]))
-            out = classifier(hidden := x(places[wanted])).to(outputs)
+            hidden = x(places[wanted])
+            out = classifier(hidden).to(outputs)
             outputs[order[wanted]] = torch.cat([out, hidden.to(outputs)], dim=1) if self.embed else out
         return outputs
 
@@ -170,7 +183,8 @@ def is_plain_magna(network: nn.Module) -> TypeGuard[MAGNA]:
 def _check_one_pass_fits(network: nn.Module, graph: Graph) -> None:
     """Only its inputs are counted, since nothing is known of the rest."""
     width = graph.row_floats if is_ours(network) else graph.num_inputs
-    if (needed := 16 * len(graph.store.col) + 4 * graph.store.num_nodes * width) > machine_bytes():
+    needed = 16 * len(graph.store.col) + 4 * graph.store.num_nodes * width
+    if needed > machine_bytes():
         raise InputError(
             f"A {type(network).__name__} is evaluated exactly in one pass, whose inputs alone take {needed / 1e9:.3g} "
             "GB. Use MAGNA or a larger machine, or set data.evaluation to sampled."

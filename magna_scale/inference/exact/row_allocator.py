@@ -17,7 +17,9 @@ class RowAllocator:
     """Makes tensors on ``device``, or, given a ``folder``, in files there."""
 
     def __init__(self, dtype: torch.dtype, device: torch.device, folder: Path | None = None) -> None:
-        self.dtype, self.device, self.folder = dtype, device, folder
+        self.dtype = dtype
+        self.device = device
+        self.folder = folder
         self._maps: list[mmap.mmap] = []
 
     def empty(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:

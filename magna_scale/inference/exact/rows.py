@@ -16,9 +16,13 @@ class RowShare:
     def __init__(self, num_nodes: int, chunk_size: int, rank: int, world_size: int) -> None:
         num_chunks = -(-num_nodes // chunk_size)
         bounds = [min(num_chunks * r // world_size * chunk_size, num_nodes) for r in range(world_size + 1)]
-        self.rank, self.world_size, self.num_nodes, self.chunk_size = rank, world_size, num_nodes, chunk_size
+        self.rank = rank
+        self.world_size = world_size
+        self.num_nodes = num_nodes
+        self.chunk_size = chunk_size
         self.sizes = [stop - start for start, stop in pairwise(bounds)]
-        self.first, self.size = bounds[rank], self.sizes[rank]
+        self.first = bounds[rank]
+        self.size = self.sizes[rank]
         self.chunks = [slice(at, min(at + chunk_size, self.size)) for at in range(0, self.size, chunk_size)]
 
     def holds(self, rows: np.ndarray) -> np.ndarray:

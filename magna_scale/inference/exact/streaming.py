@@ -49,22 +49,25 @@ class Streaming(LazySchedule):
         embed: bool,
     ) -> None:
         """``nodes`` are those that any rank wants, in rising order."""
-        self.network, self.graph, self.share, self.plan, self.poll, self.embed = (
-            network,
-            graph,
-            share,
-            plan,
-            poll,
-            embed,
-        )
-        self.like, self.convs = network.classifier.weight, [m for m in network.modules() if isinstance(m, MAGNAConv)]
-        self.device, self.dtype = self.like.device, torch.promote_types(self.like.dtype, torch.float32)
+        self.network = network
+        self.graph = graph
+        self.share = share
+        self.plan = plan
+        self.poll = poll
+        self.embed = embed
+        self.like = network.classifier.weight
+        self.convs = [m for m in network.modules() if isinstance(m, MAGNAConv)]
+        self.device = self.like.device
+        self.dtype = torch.promote_types(self.like.dtype, torch.float32)
         self.own = slice(share.first, share.first + share.size)
         self.nodes = nodes[slice(*nodes.searchsorted([self.own.start, self.own.stop]))]
-        self.blocks_done, self.hops_left = 0, sum(conv.hops for conv in self.convs)
+        self.blocks_done = 0
+        self.hops_left = sum(conv.hops for conv in self.convs)
         self.edges = EdgeBlocks(graph, share, nodes, self.hops_left, plan.block_edges)
 
-        heads, depth, on_device = self.convs[0].heads, len(self.convs), RowAllocator(self.dtype, self.device)
+        heads = self.convs[0].heads
+        depth = len(self.convs)
+        on_device = RowAllocator(self.dtype, self.device)
         self.states = [on_device.empty(share.num_nodes, plan.channels).zero_() for _ in range(2)]
         self.src_score = on_device.empty(share.num_nodes, 1).zero_()
         self.overflows = torch.zeros((), dtype=torch.long, device=self.device)
@@ -78,12 +81,14 @@ class Streaming(LazySchedule):
 
     def run(self) -> Tensor:
         """The outputs of ``self.nodes``."""
-        self.row_seconds, self.edge_seconds = self._time_a_row(), self._time_an_edge()
+        self.row_seconds = self._time_a_row()
+        self.edge_seconds = self._time_an_edge()
         passes = self.convs[0].heads * self.plan.slices
         edges = passes * sum(map(self.edges.work, range(self.hops_left))) / self.share.world_size
         self.seconds = seconds = self.row_seconds * self.share.size + self.edge_seconds * edges
         if self.share.rank == 0:
-            folder, size = self.plan.rows.folder, self.plan.scratch_bytes / 1e9
+            folder = self.plan.rows.folder
+            size = self.plan.scratch_bytes / 1e9
             log.info(
                 f"Exact evaluation streams the edges, {self.plan.channels} channels at a time, and should take "
                 f"{duration(seconds)}" + (f", plus any wait for its {size:.3g} GB in {folder}." if size else ".")
@@ -92,7 +97,8 @@ class Streaming(LazySchedule):
             return self.network.run(self._features, self)
 
     def convolve(self, conv: MAGNAConv, norm: nn.Module, x: LazyRows) -> tuple[LazyRows, LazyRows]:
-        channels, padded = conv.out_channels // conv.heads, self.plan.slices * self.plan.channels
+        channels = conv.out_channels // conv.heads
+        padded = self.plan.slices * self.plan.channels
         for rows in self._chunks():
             part = x(rows).to(self.like.dtype)
             if self.blocks_done:
@@ -123,10 +129,12 @@ class Streaming(LazySchedule):
 
     def classify(self, classifier: nn.Module, x: LazyRows) -> Tensor:
         del self.states, self.src_score
-        width, size = self.network.out_channels + self.embed * self.network.hidden_channels, self.share.chunk_size
+        width = self.network.out_channels + self.embed * self.network.hidden_channels
+        size = self.share.chunk_size
         outputs = self.plan.outputs.empty(len(self.nodes), width)
         for start in range(0, len(self.nodes), size):
-            out = classifier(hidden := x(torch.from_numpy(self.nodes[start : start + size] - self.share.first)))
+            hidden = x(torch.from_numpy(self.nodes[start : start + size] - self.share.first))
+            out = classifier(hidden)
             outputs[start : start + size].copy_(torch.cat([out, hidden], dim=1) if self.embed else out)
         return outputs
 
@@ -213,7 +221,8 @@ class Streaming(LazySchedule):
         """Through all dense layers, of which the last block's see only the wanted rows."""
         if not self.share.size:
             return 0
-        x, types = self._features(self.share.chunks[0]), self.graph.edge_type(slice(0))
+        x = self._features(self.share.chunks[0])
+        types = self.graph.edge_type(slice(0))
         edges = (
             torch.empty(2, 0, dtype=torch.long, device=self.device),
             None if types is None else types.to(self.device),

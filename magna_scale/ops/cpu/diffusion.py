@@ -60,7 +60,8 @@ def padded_width(channels: int) -> int:
 
 def _tiles(heads: int, width: int) -> list[tuple[int, np.ndarray]]:
     """The first channel and the shape of each tile."""
-    tiles, covered = [], 0
+    tiles = []
+    covered = 0
     for lanes in LANES:
         while covered + lanes <= width:
             tiles.append((covered, simd.tile(heads, lanes)))
@@ -69,7 +70,8 @@ def _tiles(heads: int, width: int) -> list[tuple[int, np.ndarray]]:
 
 
 def hop_into_rows(state: Tensor, start: Tensor, weight: Tensor, adjacency: Adjacency, alpha: float) -> Tensor:
-    out, rowptr = torch.empty_like(start), adjacency.rowptr.numpy()
+    out = torch.empty_like(start)
+    rowptr = adjacency.rowptr.numpy()
     states = [each.numpy()[None] for each in (start, state, out)]
     with row_shares(rowptr) as shares:
         for tile in _tiles(1, state.size(1)):
@@ -83,7 +85,8 @@ def head_groups(count: int, value: Tensor, weight: Tensor, threads: int) -> Iter
     Reading what a distant core has just written is slow, and threads that work on different groups never do.
     """
     together = max(LANES[0] // max(padded_width(value.size(2)), 1), 1)
-    first, buffers = 0, None
+    first = 0
+    buffers = None
     while (left := value.size(1) - first) > 0:
         heads = together if together <= left else 1
         groups = 2 if threads % 2 == 0 and 2 * heads <= left else 1
@@ -99,14 +102,18 @@ class Diffusion(torch.autograd.Function):
     def forward(ctx: Any, value: Tensor, weight: Tensor, adjacency: Adjacency, hops: int, alpha: float) -> Tensor:
         ctx.save_for_backward(value, weight)
         ctx.settings = adjacency, hops, alpha
-        rowptr, col, weight = adjacency.rowptr.numpy(), adjacency.col.numpy(), weight.detach().contiguous()
+        rowptr = adjacency.rowptr.numpy()
+        col = adjacency.col.numpy()
+        weight = weight.detach().contiguous()
         out = empty_tensor(value.shape, value.dtype)
         with row_shares(rowptr) as shares:
             for first, buffers in head_groups(min(hops + 1, 3), value, weight, len(shares) - 1):
                 weights = buffers.grouped(weight, first, 0).numpy()
-                edges, latest = (buffers.shares(shares), rowptr, col, weights), 0
+                edges = (buffers.shares(shares), rowptr, col, weights)
+                latest = 0
                 for index in range(hops):
-                    previous, latest = latest, 1 + index % 2
+                    previous = latest
+                    latest = 1 + index % 2
                     buffers.hop(edges, alpha, previous, latest)
                 buffers.grouped(out, first, 1).copy_(buffers.states[latest])
         return out
@@ -116,19 +123,21 @@ class Diffusion(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         value, weight = ctx.saved_tensors
         adjacency, hops, alpha = ctx.settings
-        rowptr, col, weight = adjacency.rowptr.numpy(), adjacency.col.numpy(), weight.detach().contiguous()
+        rowptr = adjacency.rowptr.numpy()
+        col = adjacency.col.numpy()
+        weight = weight.detach().contiguous()
         colptr, row, position = (tensor.numpy() for tensor in adjacency.by_source())
         grad_value, grad_weight = (empty_tensor(each.shape, each.dtype) for each in (value, weight))
-        with row_shares(rowptr) as target_shares, row_shares(colptr) as source_shares:
-            for first, buffers in head_groups(hops + 2, value, weight, len(target_shares) - 1):
+        with row_shares(rowptr) as dst_shares, row_shares(colptr) as src_shares:
+            for first, buffers in head_groups(hops + 2, value, weight, len(dst_shares) - 1):
                 weights = buffers.grouped(weight, first, 0).numpy()
                 for index in range(hops - 1):
-                    buffers.hop((buffers.shares(target_shares), rowptr, col, weights), alpha, index, index + 1)
+                    buffers.hop((buffers.shares(dst_shares), rowptr, col, weights), alpha, index, index + 1)
 
                 # Each state in turn becomes its own gradient, and the last sums what the restarts owe the first.
                 buffers.states[hops].copy_(buffers.grouped(grad, first, 1))
                 buffers.states[-1].zero_()
-                shares = buffers.shares(source_shares)
+                shares = buffers.shares(src_shares)
                 sorted_weight = np.empty_like(weights)
                 sorted_grad = weight.new_zeros(weights.swapaxes(1, 2).shape).numpy()
                 sort_weights(colptr[shares], position, weights, sorted_weight)

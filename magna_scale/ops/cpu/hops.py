@@ -29,7 +29,11 @@ def hop(
     """``out = (1 − alpha) A state + alpha start``."""
     for thread in prange(len(weights) * (len(shares) - 1)):
         group, share = divmod(np.int64(thread), len(shares) - 1)
-        weight, start, state, out, final = weights[group], starts[group], states[group], outs[group], len(col) - 1
+        weight = weights[group]
+        start = starts[group]
+        state = states[group]
+        out = outs[group]
+        final = len(col) - 1
         for node in range(shares[share], shares[share + 1]):
             total = simd.zeros(state, tile)
             for edge in range(rowptr[node], rowptr[node + 1]):
@@ -61,10 +65,15 @@ def hop_backward(
     """
     for thread in prange(len(weights) * (len(shares) - 1)):
         group, share = divmod(np.int64(thread), len(shares) - 1)
-        weight, grad_weight, final = weights[group], grad_weights[group], len(row) - 1
-        grad, state, owed = grads[group], states[group], restarts[group]
+        weight = weights[group]
+        grad_weight = grad_weights[group]
+        final = len(row) - 1
+        grad = grads[group]
+        state = states[group]
+        owed = restarts[group]
         for node in range(shares[share], shares[share + 1]):
-            sent, total = simd.scale(1 - alpha, simd.load(state, node, channel, tile)), simd.zeros(state, tile)
+            sent = simd.scale(1 - alpha, simd.load(state, node, channel, tile))
+            total = simd.zeros(state, tile)
             for edge in range(colptr[node], colptr[node + 1]):
                 simd.prefetch(grad, row[np.uint64(min(edge + LOOKAHEAD, final))], channel, tile)
                 at = np.uint64(edge)
@@ -82,9 +91,10 @@ def sort_weights(shares: np.ndarray, position: np.ndarray, weight: np.ndarray, o
     for thread in prange(len(out) * (len(shares) - 1)):
         group, share = divmod(np.int64(thread), len(shares) - 1)
         for head in range(out.shape[1]):
-            source, target = weight[group, head], out[group, head]
+            source = weight[group, head]
+            into = out[group, head]
             for edge in range(np.uint64(shares[share]), np.uint64(shares[share + 1])):
-                target[edge] = source[np.uint64(position[edge])]
+                into[edge] = source[np.uint64(position[edge])]
 
 
 @kernel(parallel=True)
@@ -93,6 +103,7 @@ def unsort_gradient(shares: np.ndarray, position: np.ndarray, grad: np.ndarray, 
     for thread in prange(len(grad) * (len(shares) - 1)):
         group, share = divmod(np.int64(thread), len(shares) - 1)
         for head in range(grad.shape[2]):  # outside, since a loop over so few is slow to start
-            source, target = grad[group, :, head], out[group, head]
+            source = grad[group, :, head]
+            into = out[group, head]
             for edge in range(np.uint64(shares[share]), np.uint64(shares[share + 1])):
-                target[np.uint64(position[edge])] = source[edge]
+                into[np.uint64(position[edge])] = source[edge]

@@ -28,7 +28,9 @@ def tile(heads: int, lanes: int) -> np.ndarray:
 
 class Vector(types.Type):
     def __init__(self, dtype: Any, heads: int, lanes: int) -> None:
-        self.dtype, self.heads, self.lanes = dtype, heads, lanes
+        self.dtype = dtype
+        self.heads = heads
+        self.lanes = lanes
         super().__init__(name=f"Vector({dtype}, {heads}, {lanes})")
 
 
@@ -124,7 +126,8 @@ def add_dots(_: Any, sums: Any, row: Any, left: Any, right: Any) -> Any:
     """Add each head's inner product, summed as a fixed tree, to its entry of ``sums[row]``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        terms, width = builder.fmul(args[2], args[3]), left.lanes // left.heads
+        terms = builder.fmul(args[2], args[3])
+        width = left.lanes // left.heads
         while width > 1:
             half = width // 2
             lower = [head * width + lane for head in range(left.heads) for lane in range(half)]

@@ -32,7 +32,8 @@ class EdgeSoftmax(torch.autograd.Function):
         top_k: int,
     ) -> Tensor:
         heads = src_score.size(1)
-        rowptr, col = adjacency.rowptr.numpy(), adjacency.col.numpy()
+        rowptr = adjacency.rowptr.numpy()
+        col = adjacency.col.numpy()
         terms = _score_terms(src_score, dst_score, table, table_row)
         kept = np.empty((heads, 0), bool) if keep is None else keep.contiguous().numpy()
         weight = empty_tensor((heads, adjacency.num_edges), src_score.dtype)
@@ -48,7 +49,8 @@ class EdgeSoftmax(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         src_score, dst_score, table, table_row, weight = ctx.saved_tensors
         adjacency, slope = ctx.settings
-        rowptr, col = adjacency.rowptr.numpy(), adjacency.col.numpy()
+        rowptr = adjacency.rowptr.numpy()
+        col = adjacency.col.numpy()
         by_source = adjacency.by_source()
         colptr = by_source.colptr.numpy()
         terms = _score_terms(src_score, dst_score, table, table_row)
@@ -92,7 +94,8 @@ def _softmax(
     top_k: int,
 ) -> None:
     for share in prange(len(shares) - 1):
-        first, last = shares[share], shares[share + 1]
+        first = shares[share]
+        last = shares[share + 1]
         for h in range(len(weight)):
             _score_rows(first, last, rowptr, col, src[h], dst[h], table[h], table_row, weight[h])
             _normalise_rows(first, last, rowptr, keep[h], slope, top_k, weight[h])
@@ -125,7 +128,8 @@ def _normalise_rows(
     first: int, last: int, rowptr: np.ndarray, keep: np.ndarray, slope: float, top_k: int, score: np.ndarray
 ) -> None:
     """Turn scores into weights. Steps that ignore rows run flat over the edges, so that they vectorise."""
-    begin, end = np.uint64(rowptr[first]), np.uint64(rowptr[last])
+    begin = np.uint64(rowptr[first])
+    end = np.uint64(rowptr[last])
     for edge in range(begin, end):
         score[edge] = score[edge] if score[edge] > 0 else slope * score[edge]
     if len(keep):
@@ -157,14 +161,16 @@ def _keep_best(score: np.ndarray, top_k: int) -> None:
     heap = np.full(top_k, -np.inf, score.dtype)  # the best so far, lowest first
     for value in score:
         if value > heap[0]:
-            parent, child = 0, 1
+            parent = 0
+            child = 1
             while child < top_k:
                 if child + 1 < top_k and heap[child + 1] < heap[child]:
                     child += 1
                 if heap[child] >= value:
                     break
                 heap[parent] = heap[child]
-                parent, child = child, 2 * child + 1
+                parent = child
+                child = 2 * child + 1
             heap[parent] = value
     ties = 0
     for value in heap:
@@ -189,7 +195,7 @@ def _softmax_backward(
     grad: np.ndarray,
     grad_dst: np.ndarray,
 ) -> None:
-    """Replace the weights' gradient by the scores', and sum that by target."""
+    """Replace the weights' gradient by the scores', and sum that by destination."""
     for share in prange(len(shares) - 1):
         # The LeakyReLU's derivative is looked up. LLVM makes a branch of any arithmetic on the unpredictable sign.
         derivatives = np.array((slope, 1), weight.dtype)
@@ -199,7 +205,9 @@ def _softmax_backward(
                 total = 0.0
                 for edge in edges:
                     total += weight[h, edge] * grad[h, edge]
-                own, mean, total = dst[h, node], weight.dtype.type(total), 0.0
+                own = dst[h, node]
+                mean = weight.dtype.type(total)
+                total = 0.0
                 for edge in edges:
                     score = src[h, np.uint32(col[edge])] + own
                     if len(table_row):

@@ -53,7 +53,8 @@ def split_rows(rowptr: np.ndarray, shares: int) -> np.ndarray:
     total = rowptr[num_rows] + ROW_COST * num_rows
     bounds = np.zeros(shares + 1, np.int64)
     for share in range(1, shares + 1):
-        low, high = bounds[share - 1], num_rows
+        low = bounds[share - 1]
+        high = num_rows
         while low < high:
             middle = (low + high) // 2
             if (rowptr[middle] + ROW_COST * middle) * shares < total * share:

@@ -22,7 +22,8 @@ ROW_WIDTH = 256  # heads × channels that a program takes, unless one head is wi
 class Diffusion(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, value: Tensor, weight: Tensor, adjacency: Adjacency, hops: int, alpha: float) -> Tensor:
-        rows, weight = Rows(adjacency.rowptr, adjacency.num_edges), weight.T.contiguous()
+        rows = Rows(adjacency.rowptr, adjacency.num_edges)
+        weight = weight.T.contiguous()
         start = state = value.to(torch.float32).contiguous()
         kept = []
         for _ in range(hops):
@@ -39,9 +40,11 @@ class Diffusion(torch.autograd.Function):
         weight, *states = ctx.saved_tensors
         adjacency, alpha = ctx.settings
         colptr, row, position = adjacency.by_source()
-        rows, weight = Rows(colptr, adjacency.num_edges), weight.index_select(0, position)
+        rows = Rows(colptr, adjacency.num_edges)
+        weight = weight.index_select(0, position)
         flowing = grad.to(torch.float32).contiguous()
-        restarts, sorted_grad = torch.zeros_like(flowing), torch.zeros_like(weight)
+        restarts = torch.zeros_like(flowing)
+        sorted_grad = torch.zeros_like(weight)
         for state in reversed(states):
             restarts.add_(flowing, alpha=alpha)
             flowing = _hop(rows, row, weight, sorted_grad, flowing, state, alpha)

@@ -30,7 +30,8 @@ def reduce_rows(
     if that argument is given.
     """
     heads = values.size(1)
-    block_h, out = head_block(heads), values.new_empty(rows.count, heads)
+    block_h = head_block(heads)
+    out = values.new_empty(rows.count, heads)
     shape = {"H": heads, "BLOCK_E": BLOCK_E, "BLOCK_H": block_h, "MAXIMUM": maximum, "num_warps": 1}
     return rows.launch(_reduce_kernel, triton.cdiv(heads, block_h), out, values, position, shift, factor, **shape)
 

@@ -17,7 +17,9 @@ CHUNK = 256
 
 class Rows:
     def __init__(self, ptr: Tensor, num_edges: int) -> None:
-        self.ptr, self.count, self.chunk = ptr, len(ptr) - 1, CHUNK
+        self.ptr = ptr
+        self.count = len(ptr) - 1
+        self.chunk = CHUNK
         starts = torch.arange(num_edges // CHUNK, device=ptr.device) * CHUNK
         self.owner = torch.searchsorted(ptr, starts, right=True) - 1  # the row of each chunk's first edge
 

@@ -33,13 +33,14 @@ class EdgeSoftmax(torch.autograd.Function):
         top_k: int,
     ) -> Tensor:
         terms = [None if term is None else term.contiguous() for term in (src_score, dst_score, table, table_row)]
-        target, rows = adjacency.targets(), Rows(adjacency.rowptr, adjacency.num_edges)
+        dst = adjacency.dst()
+        rows = Rows(adjacency.rowptr, adjacency.num_edges)
         weight = src_score.new_empty(adjacency.num_edges, src_score.size(1))
-        _over_edges(_score_kernel, weight, adjacency.col, target, *terms, keep, negative_slope)
+        _over_edges(_score_kernel, weight, adjacency.col, dst, *terms, keep, negative_slope)
         if top_k:
-            weight.masked_fill_(rank_by_score(weight, target, adjacency.rowptr) >= top_k, -torch.inf)
+            weight.masked_fill_(rank_by_score(weight, dst, adjacency.rowptr) >= top_k, -torch.inf)
         highest = reduce_rows(rows, weight, maximum=True)
-        _over_edges(_normalise_kernel, weight, target, highest, reduce_rows(rows, weight, shift=highest))
+        _over_edges(_normalise_kernel, weight, dst, highest, reduce_rows(rows, weight, shift=highest))
         ctx.save_for_backward(weight, *terms)
         ctx.settings = adjacency, rows, negative_slope
         return weight.T
@@ -50,8 +51,9 @@ class EdgeSoftmax(torch.autograd.Function):
         weight, *terms = ctx.saved_tensors
         adjacency, rows, slope = ctx.settings
         grad = grad.T.contiguous()
-        mean, grad_score = reduce_rows(rows, weight, factor=grad), torch.empty_like(weight)
-        edges = adjacency.col, adjacency.targets()
+        mean = reduce_rows(rows, weight, factor=grad)
+        grad_score = torch.empty_like(weight)
+        edges = adjacency.col, adjacency.dst()
         _over_edges(_gradient_kernel, grad_score, *edges, *terms, weight, grad, mean, slope)
 
         def sum_by(ptr: Tensor, position: Tensor) -> Tensor:
@@ -94,9 +96,9 @@ def _look_up(
 @triton.jit
 def _raw_score(
     source: tl.tensor,
-    target: tl.tensor,
-    src: tl.tensor,
     dst: tl.tensor,
+    src_score: tl.tensor,
+    dst_score: tl.tensor,
     table: tl.tensor,
     table_row: tl.tensor,
     edge: tl.tensor,
@@ -104,7 +106,7 @@ def _raw_score(
     num_edges: tl.tensor,
     H: tl.constexpr,
 ) -> tl.tensor:
-    score = _look_up(src, source, edge, head, num_edges, H) + _look_up(dst, target, edge, head, num_edges, H)
+    score = _look_up(src_score, source, edge, head, num_edges, H) + _look_up(dst_score, dst, edge, head, num_edges, H)
     if table is not None:
         score += _look_up(table, table_row, edge, head, num_edges, H)
     return score
@@ -114,9 +116,9 @@ def _raw_score(
 def _score_kernel(
     out: tl.tensor,
     source: tl.tensor,
-    target: tl.tensor,
-    src: tl.tensor,
     dst: tl.tensor,
+    src_score: tl.tensor,
+    dst_score: tl.tensor,
     table: tl.tensor,
     table_row: tl.tensor,
     keep: tl.tensor,
@@ -127,7 +129,7 @@ def _score_kernel(
     BLOCK_H: tl.constexpr,
 ) -> None:
     edge, head, live = _my_slots(num_edges, H, BLOCK_E, BLOCK_H)
-    score = _raw_score(source, target, src, dst, table, table_row, edge, head, num_edges, H)
+    score = _raw_score(source, dst, src_score, dst_score, table, table_row, edge, head, num_edges, H)
     score = tl.where(score > 0, score, slope * score)
     if keep is not None:
         kept = tl.load(keep + head.to(tl.int64) * num_edges + edge, mask=live, other=0)
@@ -138,7 +140,7 @@ def _score_kernel(
 @edge_kernel
 def _normalise_kernel(
     score: tl.tensor,
-    target: tl.tensor,
+    dst: tl.tensor,
     highest: tl.tensor,
     total: tl.tensor,
     num_edges: tl.tensor,
@@ -148,8 +150,8 @@ def _normalise_kernel(
 ) -> None:
     edge, head, live = _my_slots(num_edges, H, BLOCK_E, BLOCK_H)
     own = tl.load(score + edge * H + head, mask=live, other=0.0)
-    weight = tl.exp(own - _look_up(highest, target, edge, head, num_edges, H))
-    divisor = _look_up(total, target, edge, head, num_edges, H)
+    weight = tl.exp(own - _look_up(highest, dst, edge, head, num_edges, H))
+    divisor = _look_up(total, dst, edge, head, num_edges, H)
     tl.store(score + edge * H + head, weight / tl.where(divisor == 0, 1.0, divisor), mask=live)
 
 
@@ -157,9 +159,9 @@ def _normalise_kernel(
 def _gradient_kernel(
     out: tl.tensor,
     source: tl.tensor,
-    target: tl.tensor,
-    src: tl.tensor,
     dst: tl.tensor,
+    src_score: tl.tensor,
+    dst_score: tl.tensor,
     table: tl.tensor,
     table_row: tl.tensor,
     weight: tl.tensor,
@@ -174,7 +176,7 @@ def _gradient_kernel(
     """The gradient of the scores before the LeakyReLU. ``mean`` is each row's weighted mean of ``grad``."""
     edge, head, live = _my_slots(num_edges, H, BLOCK_E, BLOCK_H)
     slot = edge * H + head
-    change = tl.load(grad + slot, mask=live, other=0.0) - _look_up(mean, target, edge, head, num_edges, H)
+    change = tl.load(grad + slot, mask=live, other=0.0) - _look_up(mean, dst, edge, head, num_edges, H)
     change *= tl.load(weight + slot, mask=live, other=0.0)
-    score = _raw_score(source, target, src, dst, table, table_row, edge, head, num_edges, H)
+    score = _raw_score(source, dst, src_score, dst_score, table, table_row, edge, head, num_edges, H)
     tl.store(out + slot, tl.where(score > 0, change, slope * change), mask=live)

@@ -1,4 +1,4 @@
-"""Kernels that rearrange edges on the CPU. ``rowptr`` says where each target's edges start, ``col`` their sources.
+"""Kernels that rearrange edges on the CPU. ``rowptr`` says where each destination's edges start, ``col`` their sources.
 
 Callers allocate the large results, because NumPy's memory comes in huge pages and numba's does not.
 """
@@ -13,7 +13,8 @@ from magna_scale.ops.native.memory import prefetch
 
 def group_by(keys: np.ndarray, num_groups: int, dtype: Any = np.int64) -> tuple[np.ndarray, np.ndarray]:
     """Stable counting sort: where each group starts, and the positions of ``keys`` in sorted order, as ``dtype``."""
-    starts, order = np.zeros(num_groups + 2, np.int64), np.empty(len(keys), dtype)
+    starts = np.zeros(num_groups + 2, np.int64)
+    order = np.empty(len(keys), dtype)
     _place(keys, starts, order)
     return starts[:-1], order
 
@@ -34,7 +35,8 @@ def transpose(rowptr: np.ndarray, col: np.ndarray, colptr: np.ndarray, row: np.n
         for edge in range(np.uint64(rowptr[node]), np.uint64(rowptr[node + 1])):
             cursor = np.uint64(col[edge] + 1)
             at = np.uint64(colptr[cursor])
-            row[at], position[at] = node, edge
+            row[at] = node
+            position[at] = edge
             colptr[cursor] += 1
 
 
@@ -48,7 +50,7 @@ def _count(keys: np.ndarray, starts: np.ndarray) -> None:
 
 
 @kernel()
-def fill_targets(rowptr: np.ndarray, out: np.ndarray) -> None:
+def fill_dst(rowptr: np.ndarray, out: np.ndarray) -> None:
     for node in range(len(rowptr) - 1):
         for edge in range(np.uint64(rowptr[node]), np.uint64(rowptr[node + 1])):
             out[edge] = node

@@ -24,7 +24,8 @@ CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 CACHE_LINE = 64
 LARGE = 2**22  # from this many bytes on, NumPy asks for huge pages
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3  # from glibc's malloc.h
 
 
 def machine_bytes() -> float:
@@ -38,9 +39,11 @@ def _cgroup_bytes() -> float:
     for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
         _, controllers, name = line.split(":", 2)
         if not controllers:  # version 2
-            mount, file = CGROUPS, "memory.max"
+            mount = CGROUPS
+            file = "memory.max"
         elif "memory" in controllers.split(","):
-            mount, file = CGROUPS / "memory", "memory.limit_in_bytes"
+            mount = CGROUPS / "memory"
+            file = "memory.limit_in_bytes"
         else:
             continue
         group = Path(name.lstrip("/"))

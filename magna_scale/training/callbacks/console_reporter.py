@@ -16,7 +16,10 @@ log = logging.getLogger(__name__)
 
 class ConsoleReporter(Callback):
     def __init__(self, data: GraphDataModule, run: RunDirectory, choices: list[str]) -> None:
-        self.store, self.sampler, self.run, self.choices = data.graph.store, data.sampler, run, choices
+        self.store = data.graph.store
+        self.sampler = data.sampler
+        self.run = run
+        self.choices = choices
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         size = "the whole graph"
@@ -39,7 +42,9 @@ class ConsoleReporter(Callback):
     def conclude(self, trainer: Trainer, epochs: int, best: dict[str, Any]) -> None:
         stopping = trainer.early_stopping_callback
         stalled = stopping is not None and stopping.wait_count >= stopping.patience
-        why = ", as validation stopped improving" if stalled else ", ahead of its limit" if trainer.should_stop else ""
+        why = ", ahead of its limit" if trainer.should_stop else ""
+        if stalled:
+            why = ", as validation stopped improving"
         log.info(f"Finished after {trainer.global_step} steps in {epochs} epochs{why}.")
         if best:
             module = trainer.lightning_module

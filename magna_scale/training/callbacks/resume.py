@@ -17,33 +17,34 @@ from magna_scale.training.lr_schedule import skip_to, spans_the_run, steps_left
 
 class Resume(Callback):
     def __init__(self) -> None:
-        self._place: TrainingPosition | None = None
+        self._position: TrainingPosition | None = None
         self._global_step = 0
 
     def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        self._place = Checkpoint.from_dict(checkpoint).position
+        self._position = Checkpoint.from_dict(checkpoint).position
         self._global_step = checkpoint["global_step"]
         del checkpoint["loops"]
         if spans_the_run(module.make_scheduler):  # type: ignore[arg-type]
             checkpoint["lr_schedulers"] = []
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if self._place is not None:
-            set_run_progress(trainer, self._place.epoch, self._global_step)
+        if self._position is not None:
+            set_run_progress(trainer, self._position.epoch, self._global_step)
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        place, self._place = self._place, None
-        if place is None:
+        position = self._position
+        self._position = None
+        if position is None:
             return
         loader = trainer.train_dataloader
         assert isinstance(loader, BatchLoader)
-        loader.load_state_dict({"epoch": place.epoch, "position": place.position})
+        loader.load_state_dict({"epoch": position.epoch, "position": position.batches})
         per_epoch = int(trainer.num_training_batches)
-        # With fewer ranks than before, the place can lie past limit_train_batches.
-        done = min(len(loader) - loader.steps_from(place.position), per_epoch - (not place.validating))
+        # With fewer ranks than before, the position can lie past limit_train_batches.
+        done = min(len(loader) - loader.steps_from(position.batches), per_epoch - (not position.validating))
         # StochasticWeightAveraging removes the schedule once it has begun.
         if spans_the_run(module.make_scheduler) and trainer.lr_scheduler_configs:  # type: ignore[arg-type]
             # To the step at which a schedule for the whole run has just as many steps left as this run has.
-            step = steps_left(trainer) - steps_left(trainer, place.epoch, done, trainer.global_step)
+            step = steps_left(trainer) - steps_left(trainer, position.epoch, done, trainer.global_step)
             skip_to(trainer.lr_scheduler_configs[0].scheduler, max(int(step), 0))
-        set_epoch_progress(trainer, place.epoch, done, place.validating)
+        set_epoch_progress(trainer, position.epoch, done, position.validating)

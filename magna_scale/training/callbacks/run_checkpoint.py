@@ -47,7 +47,7 @@ class RunCheckpoint(Callback):
         self.check_owner = check_owner
         self.best: dict[str, Any] = {}  # the epoch and scores of best.ckpt
         self.validated_step = 0
-        self.place = TrainingPosition(0, 0, False)
+        self.position = TrainingPosition(0, 0, False)
         self._saved_at = time.monotonic()
         self._first_step = True
         self._trained: list[torch.Tensor] = []
@@ -62,20 +62,21 @@ class RunCheckpoint(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.ranks.run_on_rank_zero(self.run.best.exists):
-            self.best, self.validated_step = state_dict["best"], state_dict["step"]
+            self.best = state_dict["best"]
+            self.validated_step = state_dict["step"]
 
     def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        self.place = Checkpoint.from_dict(checkpoint).position or self.place
+        self.position = Checkpoint.from_dict(checkpoint).position or self.position
 
     def run_state(self) -> RunState:
-        return RunState(self.settings, self.place, self.ranks.size, self.run.path)
+        return RunState(self.settings, self.position, self.ranks.size, self.run.path)
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.place = self._loader_place(trainer, validating=False)
+        self.position = self._loader_position(trainer, validating=False)
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
-        self.place = self.place._replace(validating=False)
-        if self.place.position > 0:
+        self.position = self.position._replace(validating=False)
+        if self.position.batches > 0:
             self._checkpoint(trainer)
         elif self._first_step or (trainer.num_training_batches > 1 and module.device.type == "cpu"):
             self._checkpoint(trainer, seconds=0)
@@ -90,11 +91,11 @@ class RunCheckpoint(Callback):
         self._accumulating = False
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        self.place = self._loader_place(trainer, validating=True)
+        self.position = self._loader_position(trainer, validating=True)
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
-            self.place = self._loader_place(trainer, validating=True)
+            self.position = self._loader_position(trainer, validating=True)
 
     def on_validation_batch_start(self, trainer: Trainer, *_: Any) -> None:
         if not trainer.sanity_checking and not swaps_weights(trainer):
@@ -109,20 +110,21 @@ class RunCheckpoint(Callback):
             return
         self.validated_step = trainer.global_step
         if not self.best or _merit(module.scores, module.monitor) > _merit(self.best, module.monitor):
-            self.best = {"epoch": self.place.latest_epoch, **module.scores}
+            self.best = {"epoch": self.position.latest_epoch, **module.scores}
             self.save(trainer, self.run.best)
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         # Lightning counts an epoch as done even if max_steps or max_time cut it short.
-        cut_short = self.place._replace(validating=False)
-        self.place = TrainingPosition(trainer.current_epoch, 0, False) if trainer.is_last_batch else cut_short
+        cut_short = self.position._replace(validating=False)
+        self.position = TrainingPosition(trainer.current_epoch, 0, False) if trainer.is_last_batch else cut_short
         self._trained = [parameter.detach().clone() for parameter in module.parameters()]
         if swaps_weights(trainer):
             self.save(trainer, self.run.last)
 
     def after_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         """For after all other callbacks. Weights that one has replaced, as by an average, are validated anew."""
-        trained, self._trained = self._trained, []
+        trained = self._trained
+        self._trained = []
         if not swaps_weights(trainer):
             adopt_average(trainer, module)
             if not all(map(torch.equal, trained, module.parameters())):
@@ -148,9 +150,10 @@ class RunCheckpoint(Callback):
             trainer.save_checkpoint(path, weights_only=False)
 
     @staticmethod
-    def _loader_place(trainer: Trainer, validating: bool) -> TrainingPosition:
+    def _loader_position(trainer: Trainer, validating: bool) -> TrainingPosition:
         assert isinstance(trainer.train_dataloader, BatchLoader)
-        return TrainingPosition(**trainer.train_dataloader.state_dict(), validating=validating)
+        state = trainer.train_dataloader.state_dict()
+        return TrainingPosition(state["epoch"], state["position"], validating)
 
 
 def _merit(scores: dict[str, Any], monitor: str) -> tuple[float, float]:

@@ -41,7 +41,8 @@ class ResumeCallbacks(Callback):
         for callback in trainer.callbacks:  # type: ignore[attr-defined]
             if isinstance(callback, callbacks.SpikeDetection):  # it cannot load the state that it saves
                 states.pop(callback.state_key, None)
-            if isinstance(callback, callbacks.EarlyStopping) and (state := states.get(callback.state_key)):
+            state = states.get(callback.state_key)
+            if isinstance(callback, callbacks.EarlyStopping) and state:
                 if callback.patience > state["patience"]:
                     state["stopping_reason"] = EarlyStoppingReason.NOT_STOPPED.value
                 state["patience"] = callback.patience
@@ -84,7 +85,8 @@ def adopt_average(trainer: Trainer, module: LightningModule) -> None:
     """StochasticWeightAveraging does this itself only in a run that reaches trainer.max_epochs."""
     for callback in trainer.callbacks:  # type: ignore[attr-defined]
         if isinstance(callback, callbacks.StochasticWeightAveraging):
-            if (state := callback.state_dict())["latest_update_epoch"] >= 0:
+            state = callback.state_dict()
+            if state["latest_update_epoch"] >= 0:
                 module.load_state_dict(state["average_model_state"])
             else:
                 log.warning("the run ended before StochasticWeightAveraging began; lower its swa_epoch_start.")
@@ -98,12 +100,15 @@ def _logged(trainer: Trainer, task: Task) -> list[str]:
 def _check_monitor(
     callback: callbacks.EarlyStopping | callbacks.ModelCheckpoint, logged: list[str], given: list[Callback]
 ) -> None:
-    name, monitor, mode = type(callback).__name__, str(callback.monitor), callback.mode
+    name = type(callback).__name__
+    monitor = str(callback.monitor)
+    mode = callback.mode
     counter = monitor in ("epoch", "step") and isinstance(callback, callbacks.ModelCheckpoint)
     rate = monitor.startswith("lr-") and any(isinstance(each, callbacks.LearningRateMonitor) for each in given)
     stock_only = all(type(each).__module__.startswith(("pytorch_lightning.", "magna_scale.")) for each in given)
     if stock_only and not (monitor in logged or counter or rate):
         raise InputError(f"{name} monitors {monitor!r}, which is not logged; choose from {listing(logged)}.")
     metric = METRICS.get(monitor.removeprefix("val_"))
-    if monitor in logged and mode != (better := metric.mode if metric else "min"):
+    better = metric.mode if metric else "min"
+    if monitor in logged and mode != better:
         raise InputError(f"{name} has mode {mode}, which prefers a worse {monitor}; set its mode to {better}.")

@@ -98,8 +98,9 @@ class DiffusionRows:
 
 
 def as_matrix(adjacency: Adjacency, weight: Tensor) -> csr_array:
-    """One head's attention A, with a row for each target."""
-    weight, size = weight.to("cpu", torch.promote_types(weight.dtype, torch.float32)), adjacency.num_nodes
+    """One head's attention A, with a row for each destination."""
+    weight = weight.to("cpu", torch.promote_types(weight.dtype, torch.float32))
+    size = adjacency.num_nodes
     rowptr = adjacency.rowptr.cpu()
     if adjacency.num_edges < 2**31:  # SciPy would otherwise widen a copy of the sources
         rowptr = rowptr.int()

@@ -14,7 +14,7 @@ from magna_scale.inference.exact.budget import budget_of
 from magna_scale.inference.exact.in_memory import exact_logits
 from magna_scale.settings.data import DataSettings
 from magna_scale.workflows.analyze import sections
-from magna_scale.workflows.analyze.statistics import AttentionStatistics
+from magna_scale.workflows.analyze.attention_statistics import AttentionStatistics
 
 
 def measure(
@@ -40,7 +40,7 @@ def measure(
         "network": type(network).__name__,
         "store": store,
         "scored": len(scored),
-        **sections.scores(graph.task, outputs, scored_graph.targets(scored), store.unknown_classes),
+        **sections.scores(graph.task, outputs, scored_graph.labels(scored), store.unknown_classes),
         "blocks": [sections.block(block) for block in statistics.blocks.values()],
         "subgraph": len(statistics.subgraph),
         "node": None,

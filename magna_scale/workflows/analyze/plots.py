@@ -11,8 +11,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from magna_scale.tasks.task import Metric
 from magna_scale.workflows.analyze.measures import after_diffusion
 
-BEFORE, AFTER, GUIDE = "#0072b2", "#d55e00", "#666666"
-MOST_PANELS, MOST_POINTS = 3, 5000
+BEFORE = "#0072b2"
+AFTER = "#d55e00"
+GUIDE = "#666666"
+MOST_PANELS = 3
+MOST_POINTS = 5000
 SMALLEST = 1e-6  # below this a discrepancy is mostly rounding
 
 Curve = tuple[list[float], list[float]]  # epochs and values
@@ -35,14 +38,16 @@ def training(curves: list[Curve], epoch: int, metric: Metric) -> str:
     return _url(figure)
 
 
-def estimates(names: Sequence[object], targets: np.ndarray, estimated: np.ndarray) -> str:
-    """Each of the first few targets against its estimate, for a sample of the nodes."""
-    shown, rows = names[:MOST_PANELS], slice(None, None, len(targets) // MOST_POINTS + 1)
+def estimates(names: Sequence[object], labels: np.ndarray, estimated: np.ndarray) -> str:
+    """Each of the first few labels against its estimate, for a sample of the nodes."""
+    shown = names[:MOST_PANELS]
+    rows = slice(None, None, len(labels) // MOST_POINTS + 1)
     figure = Figure((9, 3), layout="constrained")
     for column, name in enumerate(shown):
         axes = figure.add_subplot(1, MOST_PANELS, column + 1)
-        axes.plot(targets[rows, column], estimated[rows, column], ".", color=BEFORE, ms=3, rasterized=True)
-        axes.axline((middle := float(estimated[:, column].mean()), middle), slope=1, color=GUIDE, lw=1)
+        axes.plot(labels[rows, column], estimated[rows, column], ".", color=BEFORE, ms=3, rasterized=True)
+        middle = float(estimated[:, column].mean())
+        axes.axline((middle, middle), slope=1, color=GUIDE, lw=1)
         axes.set_title(str(name)[:30], parse_math=False)
         axes.set(xlabel="True", ylabel="Predicted")
     return _url(figure)

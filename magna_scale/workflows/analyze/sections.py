@@ -18,8 +18,8 @@ from magna_scale.tasks.regression import Regression, column_scores
 from magna_scale.tasks.task import Task
 from magna_scale.workflows.analyze import plots
 from magna_scale.workflows.analyze.attention import MultiHopAttention
+from magna_scale.workflows.analyze.attention_statistics import Block
 from magna_scale.workflows.analyze.measures import after_diffusion
-from magna_scale.workflows.analyze.statistics import Block
 
 
 def training(metrics: Path, epoch: int, task: Task) -> dict[str, str]:
@@ -43,24 +43,29 @@ def training(metrics: Path, epoch: int, task: Task) -> dict[str, str]:
     return {"plot": plots.training(list(curves.values()), epoch, metric)}
 
 
-def scores(task: Task, outputs: Tensor, targets: Tensor, unknown_classes: list[str]) -> dict[str, Any]:
+def scores(task: Task, outputs: Tensor, labels: Tensor, unknown_classes: list[str]) -> dict[str, Any]:
     """The headline, and either the table of classes or a table and a plot with an entry for each output."""
-    tally = task.tally(outputs if isinstance(task, Multiclass) else outputs[:, : task.width], targets)
-    value, metric = next((v, each) for each in task.metrics.values() if (v := each.compute(tally)) is not None)
+    tally = task.tally(outputs if isinstance(task, Multiclass) else outputs[:, : task.width], labels)
+    metric = next(each for each in task.metrics.values() if each.compute(tally) is not None)
+    value = metric.compute(tally)
     page: dict[str, Any] = {"headline": {"title": metric.heading, "value": f"{value:{metric.layout}}"}}
     names: list[Any] = [*task.classes, *unknown_classes]
     if isinstance(task, Multiclass):
         names += range(len(names), outputs.size(1))
-        return page | {"classes": list(classes(tally["predicted"], targets, names))}
+        return page | {"classes": list(classes(tally["predicted"], labels, names))}
     if isinstance(task, Regression):
-        title, header, counts = "Targets", ["Target", "Nodes"], (~targets.isnan()).sum(0)
+        title = "Targets"
+        header = ["Target", "Nodes"]
+        counts = (~labels.isnan()).sum(0)
         columns = {name: [None if v != v else v for v in each.tolist()] for name, each in column_scores(tally).items()}
-        plot = plots.estimates(task.classes, *(task.estimates(tally[key]).numpy() for key in ("targets", "outputs")))
+        plot = plots.estimates(task.classes, *(task.estimates(tally[key]).numpy() for key in ("labels", "outputs")))
     else:
-        title, header, counts = "Labels", ["Label", "Nodes with it"], (targets == 1).sum(0)
+        title = "Labels"
+        header = ["Label", "Nodes with it"]
+        counts = (labels == 1).sum(0)
         functions = {"roc_auc": "binary_auroc", "average_precision": "binary_average_precision"}
         columns = {name: list(label_scores(tally, function)) for name, function in functions.items()}
-        plot = plots.labels(targets.nanmean(0).numpy(), np.array(columns["average_precision"], float))
+        plot = plots.labels(labels.nanmean(0).numpy(), np.array(columns["average_precision"], float))
     cells = [["–" if v is None else f"{v:{task.metrics[name].layout}}" for v in each] for name, each in columns.items()]
     header += [task.metrics[name].heading for name in columns]
     rows = list(zip(names, map("{:,}".format, counts.tolist()), *cells, strict=True))
@@ -86,7 +91,8 @@ def classes(predicted: Tensor, labels: Tensor, names: list[Any]) -> Iterator[dic
 
 
 def block(measured: Block) -> dict[str, Any]:
-    discrepancies, values = np.concatenate(measured.discrepancies), np.stack(measured.eigenvalues)
+    discrepancies = np.concatenate(measured.discrepancies)
+    values = np.stack(measured.eigenvalues)
     return {
         "plot": plots.block(discrepancies, values, measured.hops, measured.alpha),
         "quartiles": np.quantile(discrepancies, [0.25, 0.5, 0.75]).tolist() if len(discrepancies) else None,

@@ -26,9 +26,9 @@ from magna_scale.training.fit import fit
 from magna_scale.training.plan import plan_runs
 from magna_scale.training.resuming import latest_checkpoint
 from magna_scale.workflows import evaluate
+from magna_scale.workflows.leaderboard.finished_run import SPLIT_COMMANDS, FinishedRun
 from magna_scale.workflows.leaderboard.ranking import write_ranking
 from magna_scale.workflows.leaderboard.report import USUAL_SEEDS, check_report_may_go_to, required_seeds, write_report
-from magna_scale.workflows.leaderboard.runs import SPLIT_COMMANDS, FinishedRun
 
 log = logging.getLogger(__name__)
 

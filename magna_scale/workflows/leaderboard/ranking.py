@@ -11,8 +11,8 @@ from magna_scale.formats.overwriting import check_folder_is_free, is_record
 from magna_scale.settings.keys import section_of
 from magna_scale.settings.roles import as_json, is_compared
 from magna_scale.tasks.scores import METRICS
-from magna_scale.workflows.leaderboard.runs import FinishedRun
-from magna_scale.workflows.leaderboard.tables import plus_minus, summary, table
+from magna_scale.workflows.leaderboard.finished_run import FinishedRun
+from magna_scale.workflows.leaderboard.markdown import dataset_title, plus_minus, summary, table
 
 log = logging.getLogger(__name__)
 
@@ -22,17 +22,20 @@ FORMAT_VERSION = 1
 def write_ranking(out: Path) -> None:
     if not is_record(out / "ranking.json"):
         check_folder_is_free(out, ["ranking.json", "ranking.md"])
-    runs, left_out = [], []
+    runs = []
+    left_out = []
     for status in sorted(out.rglob("run.json")):
         try:
-            (run := FinishedRun(status.parent)).validation_score()  # which may be missing
+            run = FinishedRun(status.parent)
+            run.validation_score()  # which may be missing
             runs.append(run)
         except InputError as error:
             left_out.append(str(error))
     if not runs:
         raise InputError(f"{out} holds no run to rank. {left_out[0] if left_out else 'Give --out a folder of runs.'}")
     _check_one_dataset(runs)
-    if other := next((run for run in runs if run.monitor != runs[0].monitor), None):
+    other = next((run for run in runs if run.monitor != runs[0].monitor), None)
+    if other:
         raise InputError(f"{other.path} and {runs[0].path} differ in model.monitor. Give each score its own folder.")
     configs = _by_config(runs, out)
     data = {key: runs[0].status[key] for key in ("dataset", "stand_in")}
@@ -54,7 +57,7 @@ def write_ranking(out: Path) -> None:
         for config in configs
     ]
     parts = [
-        f"# Validation {METRICS[runs[0].monitor].title} on {data['dataset']}{' (stand-in)' * data['stand_in']}",
+        f"# Validation {METRICS[runs[0].monitor].title} on {dataset_title(data)}",
         table(["Validation", "Seeds", "Settings that differ", "First run"], rows),
         *([table(["Left out"], ([reason] for reason in left_out))] if left_out else []),
     ]

@@ -16,8 +16,8 @@ from magna_scale.formats.overwriting import check_folder_is_free, is_record
 from magna_scale.settings.keys import prefixed
 from magna_scale.settings.layers import nested
 from magna_scale.tasks.scores import METRICS
-from magna_scale.workflows.leaderboard.runs import SPLIT_COMMANDS, FinishedRun
-from magna_scale.workflows.leaderboard.tables import plus_minus, summary, table
+from magna_scale.workflows.leaderboard.finished_run import SPLIT_COMMANDS, FinishedRun
+from magna_scale.workflows.leaderboard.markdown import dataset_title, plus_minus, summary, table
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,11 @@ def write_report(out: Path, runs: list[FinishedRun], external_data: str | None) 
     write_text(out / "report.yaml", settings)
     write_text(out / "report.json", json.dumps(report, indent=2) + "\n")
     scores = ", ".join(f"{split} {plus_minus(report[split])}" for split in SPLIT_COMMANDS)
-    scores += f" ({METRICS[report['metric']].title})" * (report["metric"] != "accuracy")
-    log.info("\n".join([f"{_title(report)}: {scores}.", *_caveats(report), f"Wrote {out / 'report.md'} and .json"]))
+    if report["metric"] != "accuracy":
+        scores += f" ({METRICS[report['metric']].title})"
+    log.info(
+        "\n".join([f"{dataset_title(report)}: {scores}.", *_caveats(report), f"Wrote {out / 'report.md'} and .json"])
+    )
 
 
 def _declared(out: Path) -> str | None:
@@ -89,7 +92,8 @@ def _gather(runs: list[FinishedRun], external_data: str | None) -> dict[str, Any
         }
         for run in runs
     ]
-    ranks, smoothing = statistics.mode(seed["ranks"] for seed in seeds), model["correct_and_smooth"]
+    ranks = statistics.mode(seed["ranks"] for seed in seeds)
+    smoothing = model["correct_and_smooth"]
     settings = {"auto": False, **first.hyperparameters}
     settings |= prefixed("correct_and_smooth", {"enabled": smoothing is not None, **(smoothing or {})})
     settings["tf32"] = statistics.mode(run.tf32 for run in runs)
@@ -130,10 +134,6 @@ def _method(settings: dict[str, Any], external_data: str | None) -> str:
     return name
 
 
-def _title(report: dict[str, Any]) -> str:
-    return report["dataset"] + " (stand-in)" * report["stand_in"]
-
-
 def _caveats(report: dict[str, Any]) -> list[str]:
     seeds = f"needs seeds 0 to {required_seeds(report['dataset']) - 1}, and this has {len(report['seeds'])}"
     caveats = {
@@ -150,7 +150,7 @@ def _caveats(report: dict[str, Any]) -> list[str]:
 def _markdown(report: dict[str, Any], settings: str) -> str:
     form = {
         "Method": report["method"],
-        "Dataset": _title(report),
+        "Dataset": dataset_title(report),
         "OGB version": report["ogb_version"] or "none",
         "External data": f"Yes: {report['external_data']}" if report["external_data"] else "No",
         f"Test {METRICS[report['metric']].title}": plus_minus(report["test"]),

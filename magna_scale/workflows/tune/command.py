@@ -30,9 +30,9 @@ from magna_scale.training.callbacks.run_checkpoint import RunCheckpoint
 from magna_scale.training.experiment import saves_checkpoints, training_parser
 from magna_scale.training.fit import fit
 from magna_scale.training.plan import plan_runs
-from magna_scale.workflows.tune.report import changes, outcome, write_report
 from magna_scale.workflows.tune.space import Space
 from magna_scale.workflows.tune.study import ENDED, JOURNAL, Budget, Study, Watch, recorded_facts
+from magna_scale.workflows.tune.trial_report import changes, outcome, write_report
 
 log = logging.getLogger(__name__)
 

@@ -28,7 +28,8 @@ from magna_scale.workflows.tune.space import Space
 FORMAT_VERSION = 1
 JOURNAL = "study.journal"
 REMEDY = "Give --out a writable folder."
-TRIAL_SEED, FRESH_SEED = 100, 1000  # a leaderboard's seeds count from 0
+TRIAL_SEED = 100
+FRESH_SEED = 1000  # a leaderboard's seeds count from 0
 # Finalists beside the first trial, and fresh seeds for each: the first of these that takes a third of the minutes.
 FINALS = (3, 3), (2, 3), (2, 2), (1, 2), (1, 1)
 CHECKS = 10  # a run is compared with the others after each tenth
@@ -64,8 +65,12 @@ def recorded_facts(out: Path) -> dict[str, Any] | None:
 
 class Study:
     def __init__(self, out: Path, space: Space, metric: Metric, seeds: int, budget: Budget, train: Train) -> None:
-        self.out, self.space, self.metric = out, space, metric
-        self.seeds, self.budget, self.train = seeds, budget, train
+        self.out = out
+        self.space = space
+        self.metric = metric
+        self.seeds = seeds
+        self.budget = budget
+        self.train = train
         self.journal = out / JOURNAL
         with writing(self.journal, REMEDY), one_builder(self.journal):
             self.optuna = optuna.create_study(
@@ -94,9 +99,11 @@ class Study:
 
     def minutes(self) -> float:
         """For how long at least one trial that has ended was running."""
-        total, reached = 0.0, 0.0
+        total = 0.0
+        reached = 0.0
         for start, end in sorted(trial.user_attrs["span"] for trial in self.trials(*ENDED)):
-            total, reached = total + max(end - max(start, reached), 0), max(end, reached)
+            total = total + max(end - max(start, reached), 0)
+            reached = max(end, reached)
         return total / 60
 
     def explore(self) -> Iterator[FrozenTrial]:
@@ -111,13 +118,15 @@ class Study:
         if self.trials(TrialState.RUNNING):
             return None
         trials, seeds = self._final()
-        finalists, pending = [], trials
+        finalists = []
+        pending = trials
         for _ in range(2):  # the second time for those that another worker has finished meanwhile
             busy = []
             for trial in pending:
                 try:
                     with self._claim(trial.number) as folder:
-                        flags, fresh = trial.user_attrs["flags"], range(FRESH_SEED, FRESH_SEED + seeds)
+                        flags = trial.user_attrs["flags"]
+                        fresh = range(FRESH_SEED, FRESH_SEED + seeds)
                         scores = [self.train(folder / f"seed-{seed}", flags, seed, lambda *_: None) for seed in fresh]
                     finalists.append(Finalist(trial, scores))
                 except InUse:
@@ -132,7 +141,8 @@ class Study:
 
     def _ask(self) -> optuna.Trial | None:
         with one_builder(self.journal):
-            count, ranked = len(self.trials(TrialState.RUNNING, *ENDED)), self.ranked()
+            count = len(self.trials(TrialState.RUNNING, *ENDED))
+            ranked = self.ranked()
             if count >= self.budget.trials or (ranked and self._minutes_needed() > self.budget.minutes):
                 return None
             if not self.trials(TrialState.WAITING) and (count == 0 or count % 4):
@@ -161,7 +171,8 @@ class Study:
     def _outcome(self, trial: optuna.Trial, folder: Path) -> tuple[TrialState, float | None]:
         flags = self.space.flags(trial.params) if trial.number else {}
         trial.set_user_attr("flags", flags)
-        if same := [each for each in self.ranked() if each.user_attrs["flags"] == flags]:
+        same = [each for each in self.ranked() if each.user_attrs["flags"] == flags]
+        if same:
             trial.set_user_attr("problem", f"It repeats trial {same[0].number}.")
             return TrialState.FAIL, None
         scores: list[float] = []
@@ -191,7 +202,8 @@ class Study:
 
     def _final(self) -> tuple[list[FrozenTrial], int]:
         ranked = self.ranked()
-        first, others = [each for each in ranked if not each.number], [each for each in ranked if each.number]
+        first = [each for each in ranked if not each.number]
+        others = [each for each in ranked if each.number]
         for count, seeds in FINALS:
             trials = [*first, *others[:count]]
             if 3 * seeds * sum(map(self._run_minutes, trials)) <= self.budget.minutes:
@@ -210,7 +222,8 @@ class Study:
 
     @contextmanager
     def _claim(self, number: int) -> Iterator[Path]:
-        lock = RunLock(folder := self.out / "trials" / str(number))
+        folder = self.out / "trials" / str(number)
+        lock = RunLock(folder)
         lock.acquire()
         try:
             yield folder

@@ -9,14 +9,16 @@ from matplotlib.ticker import MaxNLocator
 from optuna.trial import FrozenTrial, TrialState
 
 from magna_scale.files import atomic, write_text, writing
-from magna_scale.workflows.leaderboard.tables import plus_minus, summary, table
+from magna_scale.workflows.leaderboard.markdown import plus_minus, summary, table
 from magna_scale.workflows.tune.study import ENDED, Finalist, Study
 
 
 def write_report(study: Study, finalists: list[Finalist], dataset: str) -> str:
     """Returns the page's headline and its table of finalists."""
-    trials, title = study.trials(*ENDED), f"Validation {study.metric.title}"
-    winner, first = finalists[0], next(each for each in finalists if each.trial.number == 0)
+    trials = study.trials(*ENDED)
+    title = f"Validation {study.metric.title}"
+    winner = finalists[0]
+    first = next(each for each in finalists if each.trial.number == 0)
     best, start = (statistics.fmean(each.scores) for each in (winner, first))
     verdict = f"Trial {winner.trial.number} scores {best:.4f}, and the config that the search began with {start:.4f}."
     rows = [[each.trial.number, plus_minus(summary(each.scores)), changes(each.trial)] for each in finalists]
@@ -40,7 +42,7 @@ def write_report(study: Study, finalists: list[Finalist], dataset: str) -> str:
 def outcome(trial: FrozenTrial) -> str:
     if trial.state == TrialState.FAIL:
         return f"none. {trial.user_attrs['problem']}"
-    return f"{trial.value:.4f}" + ", and pruned there" * (trial.state == TrialState.PRUNED)
+    return f"{trial.value:.4f}, and pruned there" if trial.state == TrialState.PRUNED else f"{trial.value:.4f}"
 
 
 def changes(trial: FrozenTrial) -> str:
@@ -52,7 +54,8 @@ def _plot(study: Study, title: str, path: Path) -> None:
     axes = figure.subplots()
     for state, style in [(TrialState.PRUNED, "x"), (TrialState.COMPLETE, "o")]:
         trials = study.trials(state)
-        numbers, scores = [trial.number for trial in trials], [trial.value or 0 for trial in trials]
+        numbers = [trial.number for trial in trials]
+        scores = [trial.value or 0 for trial in trials]
         axes.plot(numbers, scores, style, markersize=4, label=state.name.capitalize())
     leading = list(accumulate(scores, lambda *pair: max(pair, key=study.metric.merit)))
     axes.step(numbers, leading, where="post", color="0.5", label="Best so far")

@@ -25,3 +25,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def _escape(text: str) -> str:
     """An underscore inside a word, and an ampersand before a space, mean nothing to Markdown."""
     return re.sub(r"[\\`*\[\]<>|~$]|&(?! )|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+
+
+def dataset_title(record: dict) -> str:
+    return f"{record['dataset']} (stand-in)" if record["stand_in"] else record["dataset"]

@@ -22,7 +22,8 @@ SPLIT_COMMANDS = {"validation": "validate", "test": "test"}
 
 class FinishedRun:
     def __init__(self, path: Path) -> None:
-        self.path, self.directory = path, RunDirectory(path)
+        self.path = path
+        self.directory = RunDirectory(path)
         self.status = self.directory.read_status()
         if not self.status.get("finished"):
             raise InputError(f"The run in {path} has not finished. Run its command or submit its job again.")
@@ -67,7 +68,8 @@ class FinishedRun:
             raise InputError(f"{path} has a later format than this release reads. Upgrade magna-scale.")
         needed = {"evaluation", "fingerprint", "overrides", "step", "parameters", "correct_and_smooth"}
         needed.add("accuracy" if "accuracy" in self.status["best"] else self.monitor)
-        if missing := (needed | ({"ogb"} if self.status["dataset"] in DATASETS else set())) - result.keys():
+        missing = (needed | ({"ogb"} if self.status["dataset"] in DATASETS else set())) - result.keys()
+        if missing:
             raise InputError(f"{path} lacks {', '.join(sorted(missing))}. {remedy}")
         faults = {
             "holds a sampled score": result["evaluation"] != "exact",
