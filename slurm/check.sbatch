@@ -13,6 +13,6 @@
 source "${MAGNA_SCALE_SLURM:-slurm}/common.sh" || exit
 run=runs/check-$SLURM_JOB_ID
 export PYTHONPATH=$scripts${PYTHONPATH:+:$PYTHONPATH}
-train "$run" "$@" --trainer.max_epochs 1 --trainer.callbacks+=cluster_check.KernelCheck
-train_and_test "$run" "$@" --trainer.max_epochs 2 --trainer.callbacks+=cluster_check.ResumeCheck
+train "$run" --auto false "$@" --trainer.max_epochs 1 --trainer.callbacks+=cluster_check.KernelCheck
+train_and_test "$run" --auto false "$@" --trainer.max_epochs 2 --trainer.callbacks+=cluster_check.ResumeCheck
 echo "The cluster check passed."

@@ -16,7 +16,7 @@ from magna_scale.graph.graph import Graph
 from magna_scale.inference.predictions import Predictions
 
 ROW_GROUP_CELLS = 2**22
-FORMULA = r"^[=+\-@\t\r]"  # a probabilitiessheet would run such a cell, unless it is a negative number
+FORMULA = r"^[=+\-@\t\r]"  # a spreadsheet would run such a cell, unless it is a negative number
 NEGATIVE_NUMBER = r"^-[0-9]+(\.[0-9]+)?$"
 NEEDS_QUOTES = r'[",\r\n]|^$'
 

@@ -170,6 +170,13 @@ def test_a_store_of_format_6_and_a_checkpoint_of_format_4_score_as_they_did():
         assert read_json(f"{command}.json")["loss"] == pytest.approx(loss, abs=1e-5)
 
 
+def test_a_checkpoint_of_format_5_scores_its_store_and_its_tables_as_it_did():
+    shutil.copytree(STORED / "checkpoint5", ".", dirs_exist_ok=True)  # with node types and every kind of column
+    for graph in ("store", "clinic"):
+        found = load("clinic.ckpt").predict(Path(graph)).probabilities[:4, 0]
+        assert found == pytest.approx([0.343257, 0.403311, 0.415538, 0.300452], abs=1e-5)
+
+
 def test_each_format_has_a_step_from_every_earlier_version():
     assert len(migrate.STORE_STEPS) + 1 == STORE_VERSION
     assert len(migrate.CHECKPOINT_STEPS) + 1 == CHECKPOINT_VERSION

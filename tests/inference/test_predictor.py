@@ -218,3 +218,16 @@ def test_what_is_no_run_or_no_graph_is_refused(runs):
         magna_scale.load(runs)
     with pytest.raises(InputError, match="must be one PyG Data"):
         magna_scale.load(runs / "plain").predict(torch.zeros(3, 5))
+
+
+def test_overrides_win_over_the_checkpoints_settings():
+    shutil.copytree(REPOSITORY / "tests/stored/v2", ".", dirs_exist_ok=True)
+    expected = magna_scale.load("run").predict().probabilities
+    with Path("graph/edges.csv").open("a") as file:
+        file.write("n0,gone,pays\n")
+    with pytest.raises(InputError, match="unknown_nodes"):
+        magna_scale.load("run").predict()
+    lenient = magna_scale.load("run", overrides={"data.tables.unknown_nodes": "drop"})
+    np.testing.assert_array_equal(lenient.predict().probabilities, expected)
+    with pytest.raises(InputError, match=r"trainer\.max_epochs has no effect on a predictor"):
+        magna_scale.load("run", overrides={"trainer.max_epochs": 1})

@@ -90,7 +90,7 @@ def test_a_two_node_job_is_warned_requeues_and_ends_as_the_unbroken_run(cluster,
     assert cluster.outcome(job) == ["COMPLETED"], log()
     assert cluster.field(job, "Restarts") == ["1"]
     assert "Stopped by SIGUSR1 at step 4" in log()
-    assert "Effective batch size: 1,024 target nodes" in log()
+    assert "Effective batch size: 1,024 seed" in log()
     assert log().count("Copying the store") == log().count("Test accuracy") == 1
     assert_same_run("run", "unbroken")
     assert read_json("run/test.json")["nodes"] == 1500
@@ -134,7 +134,7 @@ def test_in_an_array_a_task_preempted_outside_fit_is_requeued_and_a_cancelled_on
 
 @pytest.mark.parametrize("flags", ["--mem=3G", "--mem-per-cpu=1536 --cpus-per-task=2", "--gpus=2 --mem-per-gpu=1536"])
 def test_a_job_from_srun_alone_knows_its_memory(cluster, flags):
-    script = "from magna_scale import slurm; print(slurm.memory_bytes())"
+    script = "from magna_scale.job import slurm; print(slurm.memory_bytes())"
     assert float(cluster.run("srun", "--nodes=1", *flags.split(), sys.executable, "-c", script)) == 3 * 2**30
 
 
