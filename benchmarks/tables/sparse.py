@@ -35,6 +35,8 @@ def main(scratch: str, *sizes: str) -> None:
             ]
             training = [
                 "--trainer.max_epochs=1",
+                "--data.sampler=NeighborSampler",
+                "--data.sampler.batch_size=1024",
                 f"--trainer.default_root_dir={folder}/run",
                 "--trainer.enable_progress_bar=false",
             ]

@@ -65,9 +65,13 @@ def _print_config(command: str, layers: Layers, options: dict[str, Any], mode: A
     if mode not in PRINT_MODES:
         raise InputError(f"--print_config is {mode}; give it alone, or with skip_null or skip_default.")
     parser = parser_for(layers, needs_trainer=True)
-    stored = []
-    if options.get("ckpt_path") is not None:
-        stored.append(Checkpoint.read(Path(options["ckpt_path"]).expanduser()).layer(training=command == "fit"))
+    stored: Layers = []
+    if command == "fit":
+        from magna_scale.training.fit import earlier_work  # it imports Lightning
+
+        stored = earlier_work(layers, options["ckpt_path"]).settings
+    elif options.get("ckpt_path") is not None:
+        stored = [Checkpoint.read(Path(options["ckpt_path"]).expanduser()).layer(training=False)]
     settings = resolve(parser, layers, stored)
     if settings["auto"] and not stored and command in CHOOSING_COMMANDS:
         left_open = _left_to_auto(settings, layers)

@@ -50,7 +50,7 @@ FURTHER_KEYS = {
     },
     "Trainer": {
         "trainer.default_root_dir": "The run directory; a new one under runs/ if null.",
-        "trainer.max_epochs": f"Stop after this many epochs. null is {DEFAULT_EPOCHS}, or no limit beside max_steps.",
+        "trainer.max_epochs": f"The most epochs. Without auto, null is {DEFAULT_EPOCHS}, or no limit beside max_steps.",
         "trainer.max_steps": "Stop after this many optimiser steps; -1 sets no limit.",
         "trainer.check_val_every_n_epoch": "Epochs between validations; null goes by val_check_interval alone.",
         "trainer.limit_val_batches": "A number of validation batches, or a share of them. 0 turns validation off.",
@@ -153,4 +153,6 @@ def documented(path: str) -> tuple[str, list[Key]]:
 
 
 def _entry(flag: str, meaning: str) -> str:
-    return f"  {flag}\n{textwrap.fill(meaning, WIDTH, initial_indent=' ' * 6, subsequent_indent=' ' * 6)}"
+    indent = " " * 6
+    text = textwrap.fill(meaning, WIDTH, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False)
+    return f"  {flag}\n{text}"

@@ -22,6 +22,8 @@ WRITTEN_CONFIGS = {"config.yaml": "run.json", "best.yaml": "study.journal", "rep
 def read_config(name: str | os.PathLike) -> ConfigFile:
     """The layer of a file or a recipe. One that a command wrote names the data that has come along with it."""
     layer = ConfigFile(find_config(os.fspath(name)))
+    if layer.get("trainer.default_root_dir", "") is None:  # as commands write it, to leave it open
+        del layer["trainer.default_root_dir"]
     companion = WRITTEN_CONFIGS.get(layer.path.name)
     if companion is not None and layer.path.with_name(companion).exists():
         migrate.written_config(layer)

@@ -15,6 +15,8 @@ from magna_scale.graph.graph import Graph
 from magna_scale.migrate import class_defaults
 from magna_scale.settings.keys import DEFAULTS, MAGNA, NEIGHBOR_SAMPLER, Settings, prefixed, section_of
 from magna_scale.settings.layers import merged
+from magna_scale.settings.parser import Parser
+from magna_scale.settings.resolve import resolve
 
 HEADS = 4
 STEPS = 200
@@ -35,8 +37,9 @@ class Choice(NamedTuple):
     settings: Settings
 
 
-def choose(graph: Graph, settings: Settings, layers: Sequence[Settings]) -> list[Choice]:
-    """The choices for a graph. ``settings`` are what the user's ``layers`` resolve to without any."""
+def choose(graph: Graph, parser: Parser, layers: Sequence[Settings]) -> list[Choice]:
+    """The choices for a graph, beside the user's ``layers``."""
+    settings = resolve(parser, layers)
     train = graph.split("train")
     visible = graph.visible_to("train")
     filled = _filled_features(visible)
@@ -50,7 +53,8 @@ def choose(graph: Graph, settings: Settings, layers: Sequence[Settings]) -> list
         choices.append(Choice(size, {"data.sampler": FULL_GRAPH_SAMPLER}))
     elif settings["data.sampler"] == NEIGHBOR_SAMPLER:
         choices.append(Choice(size, _neighbor_batches(visible, batch_size, layers)))
-    steps_an_epoch = 1 if settings["data.sampler"] == FULL_GRAPH_SAMPLER else math.ceil(len(train) / batch_size)
+    in_effect = resolve(parser, layers, chosen=merged(choice.settings for choice in choices))
+    steps_an_epoch = _steps_an_epoch(in_effect, len(train))
     return [*choices, _length(steps_an_epoch, settings), _monitor(graph)]
 
 
@@ -132,9 +136,16 @@ def _neighbor_batches(graph: Graph, batch_size: int, layers: Sequence[Settings])
     return settings
 
 
+def _steps_an_epoch(settings: Settings, labels: int) -> int:
+    arguments = section_of(settings, "data.sampler")
+    if "batch_size" not in arguments:
+        return 1
+    return math.ceil(int(arguments.get("num_parts", labels)) / int(arguments["batch_size"]))
+
+
 def _length(steps_an_epoch: int, settings: Settings) -> Choice:
     epochs = max(math.ceil(STEPS / steps_an_epoch), LEAST_EPOCHS)
-    interval = math.ceil(epochs / VALIDATIONS)
+    interval = max(epochs // VALIDATIONS, 1)
     length = {
         "trainer.max_epochs": epochs,
         "trainer.check_val_every_n_epoch": interval,

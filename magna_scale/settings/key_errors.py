@@ -20,6 +20,8 @@ def in_plain_words(message: str) -> str:
         return f"The config names a class that needs another package; run `pip install {package[1]}`."
     if unknown := re.match(r"Group '(.+?)' does not accept option '(.+?)'", message):
         return f"There is no key {unknown[1]}.{unknown[2]}. {HINT}"
+    if "Option 'num_parts' is not accepted" in message:
+        return f"num_parts belongs to another sampler; add --data.sampler ClusterSampler. {HINT}"
     keys = re.findall(r'Parser key "(.+?)"', message)
     # A class's arguments have a parser of their own, whose complaint has been through here already.
     if keys and (inner := re.search(rf"^\s*(?:- )?(.*{re.escape(HINT)})", message, re.MULTILINE)):

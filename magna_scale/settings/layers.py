@@ -52,7 +52,7 @@ def overrides_layer(overrides: Mapping[str, Any] | None) -> Settings:
         try:
             json.dumps(value)
         except TypeError as error:
-            kind = type(value).__name__
+            kind = "list of objects" if isinstance(value, list) else type(value).__name__
             raise InputError(f"{key} holds a {kind}; give what a YAML file could, and a class by its name.") from error
     return layer
 

@@ -5,6 +5,7 @@ import signal
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from pytorch_lightning import Callback
 from pytorch_lightning.callbacks import LambdaCallback
@@ -53,6 +54,25 @@ def fit(
     Args:
         ckpt_path: A checkpoint to continue from, with its settings; flags win.
     """
+    given, named, own, stored = earlier_work(layers, ckpt_path)
+    plan = make_plan(layers, stored, partial(continued_graph, start=own or given, given=given))
+    for output in () if named is None else (named.metrics, named.status):
+        check_spares_inputs(
+            output, layers, [plan.settings], None if given is None else given.path, "trainer.default_root_dir"
+        )
+    with tf32_products(plan.settings["tf32"]):
+        return Run(plan, named, requests, callbacks).train(given)
+
+
+class EarlierWork(NamedTuple):
+    given: Checkpoint | None  # by --ckpt_path
+    directory: RunDirectory | None
+    own: Checkpoint | None  # the directory's latest
+    settings: Layers
+
+
+def earlier_work(layers: Layers, ckpt_path: str | None) -> EarlierWork:
+    """What a ``fit`` with these arguments continues, and the settings that it takes from there."""
     given = read_given(ckpt_path)
     if given is not None and "data.dataset" not in keys_set_by(layers):
         given.check_dataset_is_certain()
@@ -62,13 +82,7 @@ def fit(
     stored = [] if own is None else [continued_settings(own.layer(training=True), layers)]
     if given is not None:
         stored.append(given.layer(training=True))
-    plan = make_plan(layers, stored, partial(continued_graph, start=own or given, given=given))
-    for output in () if named is None else (named.metrics, named.status):
-        check_spares_inputs(
-            output, layers, [plan.settings], None if given is None else given.path, "trainer.default_root_dir"
-        )
-    with tf32_products(plan.settings["tf32"]):
-        return Run(plan, named, requests, callbacks).train(given)
+    return EarlierWork(given, named, own, stored)
 
 
 class Run:

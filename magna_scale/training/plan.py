@@ -9,16 +9,21 @@ from magna_scale.console import only_errors
 from magna_scale.graph.graph import Graph
 from magna_scale.settings import auto
 from magna_scale.settings.data import DataSettings, tables_of
-from magna_scale.settings.keys import AUTO_KEYS, CLASS_KEYS, MAGNA, Settings, is_within
+from magna_scale.settings.keys import CLASS_KEYS, MAGNA, Settings
 from magna_scale.settings.layers import keys_set_by, merged
 from magna_scale.settings.open_graph import open_graph
 from magna_scale.settings.parser import explaining_refusals
 from magna_scale.settings.resolve import Layers, data_settings, resolve
-from magna_scale.settings.roles import is_fixed, is_hyperparameter
+from magna_scale.settings.roles import is_hyperparameter
 from magna_scale.training.experiment import Experiment, training_parser
 from magna_scale.training.lr_schedule import spans_the_run
 from magna_scale.training.node_model import NodeModel
 from magna_scale.training.resuming import earlier_store
+
+LENGTH_KEYS = {"trainer.max_epochs", "trainer.max_steps"}
+PASSING_KEYS = {
+    f"trainer.{name}" for name in ("max_steps", "max_time", "limit_train_batches", "limit_val_batches", "callbacks")
+}
 
 
 class Plan(NamedTuple):
@@ -44,7 +49,7 @@ def make_plan(layers: Layers, stored: Layers = (), read_graph: Callable[[DataSet
 
     notes = []
     if chooses:
-        choices = auto.choose(graph, settings, layers)
+        choices = auto.choose(graph, parser, layers)
         settings = resolve(parser, layers, chosen=merged(choice.settings for choice in choices))
         data = data_settings(settings)
         graph = open_graph(data, store=graph.store)
@@ -77,18 +82,17 @@ def plan_runs(layers: Layers, begun_with: Settings | None, runs: Iterable[Path])
 def continued_settings(stored: Settings, layers: Layers) -> Settings:
     """What work that has begun adds to the command that continues it.
 
-    That is what may not change, and what ``auto`` may have chosen. So a limit or a callback goes when its flag does,
-    unless the command describes no experiment at all. A list or a class that it restates starts afresh.
+    A limit or a callback goes when its flag does, unless the command describes no experiment but for its length.
+    A new number of epochs or steps lifts the other, and a list or a class that is restated starts afresh.
     """
     given = keys_set_by(layers)
-    takes_all = not any(map(is_hyperparameter, given))
-    kept = {}
-    for key, value in stored.items():
-        lasts = is_fixed(key) or key in AUTO_KEYS or is_within(key, "data", "auto")
-        restated = key in given and (key in CLASS_KEYS or isinstance(value, list))
-        if (lasts or takes_all) and not restated:
-            kept[key] = value
-    return kept
+    dropped = {key for key in given if key in CLASS_KEYS or isinstance(stored.get(key), list)}
+    if any(map(is_hyperparameter, given - LENGTH_KEYS)):
+        dropped |= PASSING_KEYS
+    stated = merged(layers)
+    if any(str(stated[key]) not in (str(stored.get(key)), "None", "null") for key in given & LENGTH_KEYS):
+        dropped |= LENGTH_KEYS
+    return {key: value for key, value in stored.items() if key not in dropped}
 
 
 def _tried_out(settings: Settings) -> Experiment:

@@ -8,7 +8,6 @@ from magna_scale import GraphDataModule
 from magna_scale.settings import auto
 from magna_scale.settings.keys import AUTO_KEYS, AUTO_KEYS_OF_MAGNA
 from magna_scale.settings.layers import merged
-from magna_scale.settings.resolve import resolve
 from magna_scale.training.experiment import training_parser
 
 
@@ -22,7 +21,7 @@ def graph(count=600, classes=3, features=4, filled=1.0, step=None, rare=False):
 
 def chosen(data, layer=None):
     layers = [layer or {}]
-    choices = auto.choose(GraphDataModule.from_data(data).graph, resolve(training_parser(), layers), layers)
+    choices = auto.choose(GraphDataModule.from_data(data).graph, training_parser(), layers)
     keys = merged(choice.settings for choice in choices)
     assert keys.keys() <= {*AUTO_KEYS, *AUTO_KEYS_OF_MAGNA}  # which the help and --print_config rely on
     return {key.removeprefix("model.network."): value for key, value in keys.items()}

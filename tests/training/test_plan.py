@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from commands import QUIET, REPOSITORY, assert_same_run, hook, metrics, read_json, run
+from commands import QUIET, REPOSITORY, assert_same_run, checkpoint, hook, metrics, read_json, run
 from table_files import learnable, write_rows
 
 from magna_scale.settings import auto
@@ -31,10 +31,9 @@ def config(run_dir):
 def test_naming_any_keys_default_changes_nothing():
     """A key's default is the value that it gets when it is left out."""
     parser, graph = training_parser(), make_plan([]).graph
-    plain = resolve(parser, [])
 
     def outcome(layer):
-        choices = auto.choose(graph, plain | layer, [layer])
+        choices = auto.choose(graph, parser, [layer])
         return resolve(parser, [layer], chosen=merged(choice.settings for choice in choices))
 
     defaults = outcome({})
@@ -98,3 +97,30 @@ def test_a_run_with_stored_choices_of_format_1_keeps_them(tables):
 
 def test_a_width_that_only_the_chosen_heads_divide_is_accepted():
     assert make_plan([{"model.network.hidden_channels": 12}]).settings["model.network.heads"] == 4
+
+
+def test_a_longer_run_keeps_its_other_settings(small_graph, capsys):
+    first = f"{small_graph} --trainer.gradient_clip_val 0.05 --trainer.limit_train_batches 2 --trainer.max_epochs 1"
+    run(f"fit {QUIET} {first} --trainer.default_root_dir run")
+    run("fit --trainer.default_root_dir run --trainer.max_epochs 2")
+    trainer = checkpoint("run")["magna_scale"]["config"]["trainer"]
+    assert (trainer["gradient_clip_val"], checkpoint("run")["global_step"]) == (0.05, 4)
+    run("fit --trainer.default_root_dir run --trainer.max_steps 7")
+    assert checkpoint("run")["global_step"] == 7
+    capsys.readouterr()
+    with pytest.raises(SystemExit):
+        run("fit --trainer.default_root_dir run --print_config")
+    assert "gradient_clip_val: 0.05" in capsys.readouterr().out
+    run("fit --trainer.default_root_dir twin --config run/config.yaml")
+    assert checkpoint("twin")["global_step"] == 7
+
+
+@pytest.mark.parametrize(
+    ("sampler", "epochs"),
+    [
+        ({"data.sampler.batch_size": 3000}, 200),
+        ({"data.sampler": "ClusterSampler", "data.sampler.num_parts": 4, "data.sampler.batch_size": 2}, 100),
+    ],
+)
+def test_the_chosen_length_follows_the_sampler_in_effect(sampler, epochs):
+    assert make_plan([sampler]).settings["trainer.max_epochs"] == epochs
