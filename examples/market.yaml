@@ -4,7 +4,7 @@ data:
     label_type: user
     node_types:
       user: {}
-      product: {category_columns: [aisle]}
+      product: {}
       brand: {}
     edge_types:
       bought: {source_type: user, target_type: product}

@@ -2,10 +2,19 @@
 
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
+from typing import Any
 
 
 class InputError(ValueError):
     """Something the user can put right. The command line prints it without a traceback."""
+
+
+class TableError(InputError):
+    """A problem in a user's tables. These ``keys`` under ``data.tables`` would get past it, if there are any."""
+
+    def __init__(self, message: str, **keys: Any) -> None:
+        super().__init__(message)
+        self.keys = keys
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

@@ -8,6 +8,7 @@ import copy
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 from pkgutil import resolve_name
 from typing import Any
 
@@ -22,6 +23,7 @@ STORE_STEPS: list[Record] = [
     {"task": "multiclass"},
     {"sparse_widths": [], "node_types": [], "relations": [], "relation_widths": [], "feature_file": None},
     {"table_keys": None, "unknown_classes": []},
+    {"warnings": []},
 ]
 
 # A config has no version. For each section: the keys that came after the first, with what runs without them had.
@@ -76,6 +78,9 @@ ADDED_KEYS: dict[str, Record] = {
         "node_types": None,
         "edge_types": None,
         "label_type": None,
+        "encoding": "utf-8",
+        "number_columns": [],
+        "match_case": False,
     },
     "model": {
         "label_smoothing": 0.0,
@@ -112,6 +117,68 @@ def manifest(stored: Record) -> Record:
     for step in STORE_STEPS:
         added |= copy.deepcopy(step)
     return added | stored | {"edge_statistics_count_held_out": stored["format_version"] < 6}
+
+
+def schema(stored: Record) -> Record:
+    """That of tables, in a store or an encoding. Before it had a version, columns had no state of their own."""
+    if "version" in stored:
+        return stored
+    means = iter(stored["means"])
+    offsets = iter(stored.get("offsets", ()))
+    features = []
+    for feature in stored["features"]:
+        numbers = {"fill": [*islice(means, feature["width"])], "offsets": [*islice(offsets, feature["width"])] or None}
+        features.append(_column_state(feature, numbers))
+    edge_types = {}
+    for name, edges in stored.get("edge_types", {"": stored}).items():
+        states = []
+        for column, mean in zip(edges.get("edge_columns", ()), edges.get("edge_means", ()), strict=True):
+            states.append(
+                _column_state({"name": column, "kind": "number", "width": 1}, {"fill": [mean], "offsets": [0]})
+            )
+        edge_types[name] = {"relations": edges["relations"], "features": states, "found": {}}
+    dates = (
+        {"split_dates": stored["split_dates"], "split_format": _date_format(stored.get("split_day_first"))}
+        if "split_dates" in stored
+        else {}
+    )
+    return {
+        "version": 1,
+        "task": stored.get("task", "multiclass"),
+        "classes": stored["classes"],
+        "match_case": True,
+        "features": features,
+        "sparse": [_column_state(feature, None) for feature in stored.get("sparse", ())],
+        "found": {},
+        "edge_types": edge_types,
+        **dates,
+    }
+
+
+def _column_state(feature: Record, numbers: Record | None) -> Record:
+    """``numbers`` are the fill values and the offsets of a dense column."""
+    kind = feature["kind"]
+    state = {"name": feature["name"], "width": feature["width"], "node_type": feature.get("node_type", "")}
+    state |= {"sparse": numbers is None, "file": kind == "file", "standardized": True, "curves": []}
+    if kind in ("file", "list"):
+        kind = "vector" if numbers else "tokens" if feature["categories"] else "sparse vector"
+    own: dict[str, Record] = {
+        "category": {"categories": feature.get("categories"), "match_case": True},
+        "text": {"buckets": feature.get("buckets"), "idf": feature.get("idf"), "trigrams": False},
+        "embedding": {"encoder": feature.get("encoder"), "encoder_digest": feature.get("encoder_digest")},
+        "date": {"origin": feature.get("origin", 0), "format": _date_format(feature.get("day_first"))},
+    }
+    own["tokens"] = own["category"] | {"separators": feature.get("separators", ",")}
+    return (
+        {"kind": kind}
+        | state
+        | own.get(kind, {})
+        | (numbers if numbers and kind in ("number", "vector", "date") else {})
+    )
+
+
+def _date_format(day_first: bool | None) -> Record:
+    return {"day_first": day_first, "count": None, "first_year": 1969}
 
 
 def config(stored: Record) -> Record:
@@ -151,13 +218,13 @@ def checkpoint(stored: Record, key: str) -> None:
 def data_module_state(stored: Record) -> Record:
     """Before version 5 of the checkpoint, it held the scaling and the schema in the place of an encoding."""
     if "scaling" not in stored:
-        return stored
+        return stored | {"encoding": stored["encoding"] and _with_schema(stored["encoding"])}
     scaling = stored["scaling"]
     encoding = {"fitted": True, "schema": stored.get("schema"), "standardize": scaling is not None}
     if scaling is not None:
         encoding["scaling"] = tuple(map(tuple, scaling.tolist()))
         encoding["has_offsets"] = scaling.element_size() == 8
-    return {"seed": stored["seed"], "encoding": encoding}
+    return {"seed": stored["seed"], "encoding": _with_schema(encoding)}
 
 
 def class_defaults(class_path: str) -> Record:
@@ -195,7 +262,7 @@ def _checkpoint_to_5(stored: Record, entry: Record) -> None:
     features = sizes.get("in_channels")
     classes = sizes.get("out_channels")
     if encoding.get("schema"):
-        features = len(encoding["schema"]["means"])
+        features = sum(feature["width"] for feature in encoding["schema"]["features"])
         classes = len(encoding["schema"]["classes"])
     elif encoding.get("label_input"):
         features = features and classes and features - classes
@@ -203,6 +270,14 @@ def _checkpoint_to_5(stored: Record, entry: Record) -> None:
         features = None
     counts = {"num_features": features, "num_classes": classes, "num_relations": sizes.get("num_relations")}
     entry["encoding"] = encoding | counts | {"fingerprint": entry.get("fingerprint")}
+
+
+def _checkpoint_to_6(stored: Record, entry: Record) -> None:
+    entry["encoding"] = _with_schema(entry["encoding"])
+
+
+def _with_schema(encoding: Record) -> Record:
+    return encoding | {"schema": schema(encoding["schema"])} if encoding.get("schema") else encoding
 
 
 FIRST_ENCODING_KEYS = (
@@ -214,6 +289,7 @@ CHECKPOINT_STEPS: list[Callable[[Record, Record], None]] = [
     _checkpoint_to_3,
     _checkpoint_to_4,
     _checkpoint_to_5,
+    _checkpoint_to_6,
 ]
 
 

@@ -62,7 +62,7 @@ def metrics(run_dir):
 
 
 def predictions(path):
-    return duckdb.read_parquet(str(path)).fetchall()
+    return duckdb.read_parquet(str(path)).select("COLUMNS(lambda name: name != 'split')").fetchall()
 
 
 def assert_same_run(actual, expected):

@@ -38,7 +38,7 @@ def read(folder="graph", **options):
 
 
 def warnings_of(store):
-    return "\n".join(note for note in store.notes if note.startswith("Warning"))
+    return "\n".join(store.warnings)
 
 
 def write_rows(path, rows):
@@ -69,3 +69,16 @@ def learnable(count=400, classes=("ham", "spam"), rare=0.3):
         for other in random.choice((labels == label).nonzero()[0], 3)
     ]
     return nodes, edges
+
+
+def scaled(data):
+    """The whole graph of a GraphDataModule, as a network's first layer gets it."""
+    whole, scaler = data.to_data(), data.graph.scaler
+    whole.x = scaler.nodes(whole.x)
+    if whole.edge_attr is not None:
+        whole.edge_attr = scaler.edges(whole.edge_attr)
+    return whole
+
+
+def kinds_of(store):
+    return {each["name"]: each["kind"] for each in store.schema["features"] + store.schema["sparse"]}

@@ -1,5 +1,6 @@
 """Checking a reader's graph and turning it into the arrays of a store, a block at a time."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -8,12 +9,13 @@ import torch
 
 from magna_scale.errors import InputError
 from magna_scale.graph.array_writer import ArrayWriter
+from magna_scale.graph.dense_features import DenseFeatures
 from magna_scale.graph.external_sort import fits_in_memory
 from magna_scale.graph.schema import NodeType, feature_title
 from magna_scale.graph.scratch import Scratch
-from magna_scale.graph.source import SPLITS, RawGraph, check_range, numbered_blocks, visible_nodes
+from magna_scale.graph.source import SPLITS, Blocks, RawGraph, check_range, numbered_blocks, visible_nodes
 from magna_scale.graph.sparse_features import write_sparse
-from magna_scale.graph.statistics import column_statistics, edge_statistics, row_blocks, statistics_rows
+from magna_scale.graph.statistics import column_statistics, edge_statistics, row_blocks
 from magna_scale.graph.topology import Topology
 from magna_scale.tasks.scores import TASKS
 
@@ -25,15 +27,16 @@ COARSEST_SHARE = 0.01  # of a feature's range, by which float16 may be off
 def disk_bytes(graph: RawGraph, symmetrize: bool, feature_dtype: str, scratch: Scratch) -> int:
     """The most that a conversion takes. Edges are sorted before the features are written, in the same space."""
     topology = Topology(graph, symmetrize, scratch)
-    (num_nodes, width) = graph.features.shape
+    num_nodes = graph.features.shape[0]
+    cells = sum(math.prod(matrix.shape) for matrix in graph.typed_features or [graph.features])
     sorting = topology.most_edges * topology.record.itemsize
     sorting *= not fits_in_memory(sorting, scratch)
-    bulk = topology.most_edges * topology.edge_bytes + num_nodes * width * np.dtype(feature_dtype).itemsize
+    bulk = topology.most_edges * topology.edge_bytes + cells * np.dtype(feature_dtype).itemsize
     targets = 8 if graph.task == "multiclass" else 4 * graph.num_classes
     return (
         max(sorting, bulk)
-        + (8 + targets + 8 * bool(graph.sparse)) * num_nodes
-        + sum(8 * block.nnz for block in graph.sparse)
+        + (8 + targets + 8 * bool(graph.sparse) + 8 * bool(graph.typed_features)) * num_nodes
+        + sum(8 * len(block.col) for block in graph.sparse)
         + sum(each.nbytes for each in (graph.ids | graph.splits).values())
     )
 
@@ -44,17 +47,17 @@ def convert(
     """A graph that contradicts itself is refused, naming the file and an example."""
     topology = Topology(graph, symmetrize, scratch)
     for block in _labels(graph, scratch):
-        out.append("labels", block.astype(TASKS[graph.task].dtype))
+        out.append("labels", block.astype(block.dtype if graph.task == "regression" else TASKS[graph.task].dtype))
     for name, array in (_splits(graph, out.array("labels")) | graph.ids).items():
         out.append(name, array)
     topology.write(out)
-    blocks = _features(graph, scratch)
-    for block in _halved(graph, blocks) if feature_dtype == "float16" else blocks:
-        out.append("features", block)
+    _write_features(graph, feature_dtype, scratch, out)
     if graph.sparse:
-        write_sparse(graph, out)
+        visible = visible_nodes(graph.features.shape[0], graph.splits, graph.later)
+        write_sparse(graph.sparse, out.array("train"), visible, scratch, out)
     optional = {
         "feature_offset": graph.offsets,
+        "edge_offset": graph.edge_offsets,
         "node_type": graph.node_type,
         "later": graph.later,
         "latest": graph.latest,
@@ -103,8 +106,22 @@ def _splits(graph: RawGraph, labels: np.ndarray) -> dict[str, np.ndarray]:
     return splits
 
 
-def _features(graph: RawGraph, scratch: Scratch) -> Iterator[np.ndarray]:
-    for first, given in numbered_blocks(graph.features, scratch, "Reading features"):
+def _write_features(graph: RawGraph, feature_dtype: str, scratch: Scratch, out: ArrayWriter) -> None:
+    first_column = 0
+    for matrix in graph.typed_features or [graph.features]:
+        blocks = _features(graph, matrix, scratch)
+        if feature_dtype == "float16":
+            blocks = _halved(graph, blocks, first_column, matrix.shape[1])
+        for block in blocks:
+            out.append("features", block.ravel() if graph.typed_features else block)
+        first_column += matrix.shape[1]
+    if graph.typed_features:
+        counts, widths = zip(*(matrix.shape for matrix in graph.typed_features), strict=True)
+        out.append("feature_rowptr", np.append(0, np.repeat(widths, counts).cumsum()))
+
+
+def _features(graph: RawGraph, matrix: np.ndarray | Blocks, scratch: Scratch) -> Iterator[np.ndarray]:
+    for first, given in numbered_blocks(matrix, scratch, "Reading features"):
         with np.errstate(over="ignore"):
             block = given.astype(np.float32, copy=False)
         if not np.isfinite(block).all():
@@ -114,16 +131,15 @@ def _features(graph: RawGraph, scratch: Scratch) -> Iterator[np.ndarray]:
         yield block
 
 
-def _halved(graph: RawGraph, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+def _halved(graph: RawGraph, blocks: Iterator[np.ndarray], first_column: int, width: int) -> Iterator[np.ndarray]:
     """In float16. A feature is refused if that cannot hold it, or blurs the differences between its values."""
-    width = graph.features.shape[1]
     low = torch.full([width], torch.inf)
     high = torch.full([width], -torch.inf)
     error = torch.zeros(width)
 
     def refuse_any(unfit: torch.Tensor, problem: str) -> None:
         for column in unfit.nonzero()[:1, 0].tolist():
-            title = feature_title(graph.schema, column) or column + 1
+            title = feature_title(graph.schema, first_column + column) or first_column + column + 1
             raise InputError(
                 f"{graph.origin['features']}: column {title} has values from "
                 f"{low[column]:.6g} to {high[column]:.6g}, which float16 {problem}. Scale that column to about 1, "
@@ -133,31 +149,26 @@ def _halved(graph: RawGraph, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarra
     for block in blocks:  # in torch, which converts many times faster than NumPy
         exact = torch.from_numpy(np.array(block, order="C"))
         rounded = exact.half()
-        least = most = exact
-        if graph.node_types:  # another type's 0 is no value
-            least, most = (exact.masked_fill(exact == 0, bound) for bound in (torch.inf, -torch.inf))
-        low = low.minimum(least.amin(0))
-        high = high.maximum(most.amax(0))
-        error = error.maximum(exact.sub_(rounded).abs_().amax(0))
+        if len(block):
+            low = low.minimum(exact.amin(0))
+            high = high.maximum(exact.amax(0))
+            error = error.maximum(exact.sub_(rounded).abs_().amax(0))
         refuse_any(error.isinf(), "cannot hold")
         yield rounded.numpy()
     refuse_any((error > COARSEST_SHARE * (high - low)) & (high > low), "would blur")
 
 
 def write_statistics(node_types: list[NodeType], out: ArrayWriter) -> None:
-    """Of the dense features in ``out``, for each type of node over its ``statistics_rows``, and of the edges'."""
-    features = out.array("features")
-    node_type = out.array("node_type") if node_types else None
-    mean = np.empty(features.shape[1], np.float32)
-    std = np.empty_like(mean)
-    for rows, columns in statistics_rows(node_types, node_type, out.array("train")):
-        statistics = column_statistics(partial(row_blocks, features, rows))
-        mean[columns], std[columns] = (each[columns] for each in statistics)
-    out.append("feature_mean", mean)
-    out.append("feature_std", std)
+    """Of the dense features in ``out``, over the training nodes and all of the other types, and of the edges'."""
+    dense = DenseFeatures({name: out.array(name) for name in out.names}, node_types)
+    for place, (matrix, _) in enumerate(dense.matrices()):
+        rows = np.arange(len(matrix)) if place else out.array("train")
+        mean, std = column_statistics(partial(row_blocks, matrix, rows))
+        out.append("feature_mean", mean)
+        out.append("feature_std", std)
     if "edge_attr" in out.names:
         later = out.array("later") if "later" in out.names else None
-        visible = visible_nodes(len(features), {split: out.array(split) for split in SPLITS}, later)
+        visible = visible_nodes(len(out.array("labels")), {split: out.array(split) for split in SPLITS}, later)
         mean, std = edge_statistics(out.array("edge_attr"), out.array("rowptr"), out.array("col"), visible)
         out.append("edge_mean", mean)
         out.append("edge_std", std)

@@ -7,7 +7,7 @@ import numpy as np
 
 from magna_scale.errors import InputError, listing
 from magna_scale.graph.schema import NodeType, Schema
-from magna_scale.graph.statistics import sizes_keeping_zeros, statistics_rows
+from magna_scale.graph.statistics import sizes_keeping_zeros
 from magna_scale.graph.store import Store
 from magna_scale.graph.topology import DIRECTIONS
 from magna_scale.tasks.regression import target_scaling
@@ -50,9 +50,10 @@ class Encoding:
     num_classes: int | None = None
     num_relations: int | None = None
     task_name: str = "multiclass"
-    target_scaling: tuple[tuple[float, ...], ...] | None = None  # the means and deviations of numeric targets
+    target_scaling: tuple[tuple[float, ...], ...] | None = None  # of numeric labels, as ``Regression`` takes it
     edge_dim: int | None = None
     edge_scaling: tuple[tuple[float, ...], ...] | None = None
+    has_edge_offsets: bool = False
     sparse_widths: tuple[int, ...] = ()  # of the blocks of sparse features, which ``num_features`` counts too
     sparse_scaling: tuple[float, ...] = ()  # what ``standardize`` divides each block by
     sparse_columns: tuple[int, ...] | None = None  # those that the network takes, if some were empty in training
@@ -100,13 +101,6 @@ class Encoding:
         classes = max(self.num_classes or 0, store.num_classes)
         return replace(own, num_classes=classes, num_relations=self.num_relations or own.num_relations, **learnt)
 
-    def scaling_of(self, store: Store) -> np.ndarray | None:
-        """[2, F] float32: what to subtract from ``store``'s features, and what to divide them by."""
-        if self.scaling is None and not store.feature_offset.any():
-            return None
-        mean, std = self.scaling or (0, np.ones(store.num_dense))
-        return np.array([np.subtract(mean, store.feature_offset * self.has_offsets), std], np.float32)
-
     def _of(self, store: Store) -> Self:
         directions = len(DIRECTIONS) if self.direction_as_relation else 1
         typed = self.direction_as_relation or store.edge_type is not None
@@ -128,6 +122,7 @@ class Encoding:
             fitted=True,
             schema=store.schema,
             scaling=tuple(tuple(each.tolist()) for each in statistics) if self.standardize else None,
+            has_edge_offsets=self.has_edge_offsets if self.fitted else store.edge_offset is not None,
             has_offsets=bool(store.feature_offset.any()),
             fingerprint=store.fingerprint,
             num_features=store.num_features,
@@ -202,7 +197,10 @@ def _sparse_fields(store: Store) -> dict[str, Any]:
 def _edge_scaling(store: Store) -> tuple[tuple[float, ...], ...] | None:
     if store.edge_attr is None:
         return None
-    return tuple(tuple(each.tolist()) for each in store.edge_statistics())
+    mean, std = store.edge_statistics()
+    return tuple((mean if store.edge_offset is None else mean + store.edge_offset.astype(float)).tolist()), tuple(
+        std.tolist()
+    )
 
 
 def _keeping_zeros(store: Store, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -212,8 +210,8 @@ def _keeping_zeros(store: Store, mean: np.ndarray, std: np.ndarray) -> tuple[np.
     train = store.splits["train"]
     unlabelled = store.visible_nodes()[: store.type_starts[1]]
     unlabelled[train] = False
-    for rows, columns in statistics_rows(store.node_types, store.node_type, train):
-        spare = unlabelled.nonzero()[0] if rows is train else rows[:0]
-        kept[columns], size[columns] = sizes_keeping_zeros(store.features[:, columns], rows, spare)
+    for place, (matrix, columns) in enumerate(store.dense.matrices()):
+        rows = np.arange(len(matrix)) if place else train
+        kept[columns], size[columns] = sizes_keeping_zeros(matrix, rows, rows[:0] if place else unlabelled.nonzero()[0])
     kept &= store.feature_offset == 0
     return np.where(kept, 0, mean), np.where(kept, size, std)

@@ -25,8 +25,9 @@ def extreme_feature(graph: Graph) -> str | None:
     for start in range(0, store.num_nodes if store.num_dense else 0, ROWS_PER_BLOCK):
         nodes = np.arange(start, min(start + ROWS_PER_BLOCK, store.num_nodes))
         x = graph.features(nodes)
+        x = x if graph.scaler is None else graph.scaler.nodes(x)
         sizes = np.abs(
-            as_matrix(x)[:, : store.num_dense].toarray() if store.sparse else x.numpy()[:, : store.num_dense]
+            as_matrix(x)[:, : store.num_dense].toarray() if graph.is_sparse else x.numpy()[:, : store.num_dense]
         )
         row, column = np.unravel_index(sizes.argmax(), sizes.shape)
         if sizes[row, column] > largest:
@@ -36,7 +37,7 @@ def extreme_feature(graph: Graph) -> str | None:
         return None
     title = feature_title(store.schema, int(place[1]))
     name = f"column {title}" if title else f"feature {place[1]}"
-    value = store.features[place] + store.feature_offset[place[1]]
+    value = store.dense.rows(np.array(place[:1]), store.feature_offset)[0, place[1]]
     node = store.ids(slice(place[0], place[0] + 1)).item()
     remedy = "Correct that value" + ("" if graph.encoding.standardize else ", or set data.standardize to true")
     return (

@@ -1,4 +1,4 @@
-"""A store as a network sees it: features scaled, edges typed, all as tensors."""
+"""A store as a network sees it: raw features, typed edges and encoded labels, all as tensors."""
 
 import copy
 from collections.abc import Callable, Hashable
@@ -15,6 +15,7 @@ from magna_scale.graph.communities import communities
 from magna_scale.graph.convert import ROWS_PER_BLOCK
 from magna_scale.graph.encoding import Encoding
 from magna_scale.graph.inductive import training_store, validation_store
+from magna_scale.graph.scaling import scaler_for
 from magna_scale.graph.staging import staged
 from magna_scale.graph.store import Store
 from magna_scale.graph.topology import DIRECTIONS
@@ -22,10 +23,10 @@ from magna_scale.ops.adjacency import Adjacency
 from magna_scale.ops.native import csr
 from magna_scale.ops.native.jit import kernel
 from magna_scale.ops.native.memory import aligned_empty, prefetch
-from magna_scale.ops.sparse import as_tensor
+from magna_scale.ops.sparse import as_tensor, moved
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+    pass
 
 CACHED_NODES = 200_000  # up to here a head's state about fits the last cache, so the order of the nodes hardly matters
 COMMUNITY_SIZE = 2048  # their rows of one head fit a core's own cache
@@ -56,10 +57,13 @@ class Graph:
         self.directions = len(DIRECTIONS) if self.encoding.direction_as_relation else 1
         self.num_relations = self.encoding.num_relations
         self.edge_dim = self.encoding.edge_dim
-        self.scaling = self.encoding.scaling_of(store)
+        self.scaler = scaler_for(self.encoding)  # which belongs in the network
         # What the network never saw of a feature would be scaled out of all proportion, so it is rounded away again.
-        self._rounds = store.feature_offset.any() and not self.encoding.has_offsets
-        self.resident: Tensor | None = None  # all features, scaled, on a GPU
+        exact = store.feature_offset.any() and self.encoding.has_offsets and self.encoding.standardize
+        self.dtype = np.float64 if exact else np.float32  # of the features
+        self._own_floats = store.features.size / max(store.num_nodes, 1)
+        self.is_sparse = store.sparse is not None or SPARSE_FLOATS * (self._own_floats + 1) < store.num_dense
+        self.resident: Tensor | None = None  # all features, on a GPU
         self.kept_edges: dict[Hashable, Any] | None = None  # None keeps none
         self._degrees: Tensor | None = None
 
@@ -119,9 +123,10 @@ class Graph:
     @property
     def row_floats(self) -> float:
         """How many floats' worth a node's input takes, on average."""
-        sparse = self.store.sparse
-        dense = self.store.num_dense + self._added
-        return dense if sparse is None else SPARSE_FLOATS * (dense + len(sparse.col) / self.store.num_nodes)
+        if not self.is_sparse:
+            return self.num_inputs
+        entries = 0 if self.store.sparse is None else len(self.store.sparse.col)
+        return SPARSE_FLOATS * (self._own_floats + self._added + entries / self.store.num_nodes)
 
     def labels(self, nodes: np.ndarray) -> Tensor:
         return torch.from_numpy(self.task.encode(self.store.labels[nodes]))
@@ -138,7 +143,8 @@ class Graph:
     @torch.inference_mode(False)
     def keep_features_on(self, device: torch.device) -> None:
         if self.resident is None or self.resident.device != device:
-            self.resident = torch.empty(self.store.num_nodes, self.num_inputs, dtype=torch.float32, device=device)
+            dtype = torch.float64 if self.dtype is np.float64 else torch.float32
+            self.resident = torch.empty(self.store.num_nodes, self.num_inputs, dtype=dtype, device=device)
             for start in range(0, self.store.num_nodes, ROWS_PER_BLOCK):
                 rows = self.resident[start : start + ROWS_PER_BLOCK]
                 rows.copy_(self.features(np.arange(start, start + len(rows))))
@@ -161,68 +167,62 @@ class Graph:
 
     def features_on(self, device: torch.device, nodes: np.ndarray) -> Tensor:
         if self.resident is None or self.resident.device != device:
-            return self.features(nodes).to(device)
+            return moved(self.features(nodes), lambda tensor: tensor.to(device))
         return self.resident.index_select(0, torch.from_numpy(np.array(nodes)).to(device))
 
     def features(self, nodes: np.ndarray) -> Tensor:
-        """[len(nodes), num_inputs] float32: the features, the node's type, and with ``label_input`` a training label.
+        """[len(nodes), num_inputs]: the raw features, the node's type, and with ``label_input`` a training label.
 
-        It is a CSR tensor if the store has sparse features. Not made in torch, so that a prefetching thread starts no
+        It is a CSR tensor if the graph ``is_sparse``. Not made in torch, so that a prefetching thread starts no
         pool of torch's.
         """
-        x = aligned_empty((len(nodes), self.store.num_dense + self._added), np.float32)
-        scaling = np.empty((2, 0), np.float32) if self.scaling is None else self.scaling
         rows = np.array(nodes, np.int64)
         store = self.store if len(rows) and rows[-1] - rows[0] == len(rows) - 1 else self.store.scattered
-        features = store.features
-        store.request(features, rows)
-        if self._rounds:
-            features = features[rows] + store.feature_offset.astype(np.float32)
-            rows = np.arange(len(rows))
-        if features.dtype == np.float16:
-            _gather_rows(features.view(np.uint16), _half_floats(), rows, scaling[0], scaling[1], x)
+        store.request(store.features, *store.dense.extents(rows))
+        offsets = store.feature_offset if store.feature_offset.any() else None
+        if self.is_sparse:
+            return self._sparse_features(store, rows, offsets)
+        x = aligned_empty((len(rows), self.num_inputs), self.dtype)
+        if offsets is not None or store.node_types:
+            x[:, : store.num_dense] = store.dense.rows(rows, offsets)
+        elif store.features.dtype == np.float16:
+            _gather_rows(store.features.view(np.uint16), _half_floats(), rows, x)
         else:
-            _gather_rows(features, None, rows, scaling[0], scaling[1], x)
-        own, added = np.split(x, [self.store.num_dense], axis=1)
-        added[:] = 0
+            _gather_rows(store.features, None, rows, x)
+        x[:, store.num_dense :] = self._added_columns(rows)
+        return torch.from_numpy(x)
+
+    def _added_columns(self, nodes: np.ndarray) -> np.ndarray:
+        added = np.zeros((len(nodes), self._added), np.float32)
         if self.store.node_type is not None:
-            widths = [each["num_dense"] for each in self.store.node_types]
-            types = self.store.node_type[nodes]
-            own *= types[:, None] == np.arange(len(widths)).repeat(widths)  # scaling has moved the other types' zeros
-            added[np.arange(len(nodes)), types] = 1
+            added[np.arange(len(nodes)), self.store.node_type[nodes]] = 1
         if self.label_input:
             shown = self.store.in_split("train", nodes)
             added[shown, -self.task.width :] = self.task.as_inputs(self.store.labels[nodes[shown]])
-        if self.store.sparse is not None:
-            return self._with_sparse(own, self.store.sparse.rows(np.asarray(nodes)), added)
-        self._raise_to_power(own)
-        if self.encoding.normalize_rows:
-            sums = np.abs(own).sum(axis=1, keepdims=True)
-            own /= np.where(sums > 0, sums, 1)
-        return torch.from_numpy(x)
+        return added
 
-    def _raise_to_power(self, values: np.ndarray) -> None:
-        if self.encoding.feature_power != 1:
-            np.copysign(np.abs(values) ** self.encoding.feature_power, values, out=values)
-
-    def _with_sparse(self, dense: np.ndarray, rows: "csr_array", added: np.ndarray) -> Tensor:
+    def _sparse_features(self, store: Store, nodes: np.ndarray, offsets: np.ndarray | None) -> Tensor:
+        """A 0 that the scaler will change is listed too, which spares it the search for those."""
         from scipy.sparse import csr_array, hstack
 
-        encoding = self.encoding
+        shifted = np.zeros(0, bool) if self.scaler is None else self.scaler.shifted
+        blocks = [store.dense.entries(nodes, offsets, np.pad(shifted, (0, store.num_dense - len(shifted))))]
         columns = self._sparse_columns
-        if encoding.standardize:
-            blocks = np.cumsum(encoding.sparse_widths).searchsorted(rows.indices, "right")
-            rows.data /= np.array(encoding.sparse_scaling, np.float32)[blocks]
-        if columns is not None:
-            places = columns.searchsorted(rows.indices).clip(max=len(columns) - 1)
-            values = rows.data * (columns[places] == rows.indices)
-            rows = csr_array((values, places, rows.indptr), (len(dense), len(columns)))
-            rows.eliminate_zeros()
-        rows = hstack([csr_array(dense), rows], format="csr") if dense.shape[1] else rows
-        self._raise_to_power(rows.data)
-        if encoding.normalize_rows:
-            rows.data /= abs(rows).sum(axis=1).repeat(np.diff(rows.indptr))
-        return as_tensor(hstack([rows, csr_array(added)], format="csr") if added.shape[1] else rows)
+        if store.sparse is not None:
+            rows = store.sparse.rows(nodes)
+            if columns is not None:
+                places = columns.searchsorted(rows.indices).clip(max=len(columns) - 1)
+                values = rows.data * (columns[places] == rows.indices)
+                rows = csr_array((values, places, rows.indptr), (len(nodes), len(columns)))
+                rows.eliminate_zeros()
+            blocks.append(rows)
+        blocks.append(csr_array(self._added_columns(nodes)))
+        blocks = [block for block in blocks if block.shape[1]]
+        x = as_tensor(
+            blocks[0].astype(self.dtype, copy=False) if len(blocks) == 1 else hstack(blocks, "csr", self.dtype)
+        )
+        vars(x)["lists_zeros_of"] = shifted.tobytes()
+        return x
 
     def edge_type(self, edges: np.ndarray | slice = slice(None)) -> Tensor | None:
         """The relations of the store's edges at these positions."""
@@ -238,7 +238,7 @@ class Graph:
         return torch.from_numpy(relations if direction is None else relations * self.directions + direction[edges])
 
     def edge_attr(self, edges: np.ndarray | slice = slice(None)) -> Tensor | None:
-        """The features of the store's edges at these positions, scaled."""
+        """The features of the store's edges at these positions."""
         store = self.store if isinstance(edges, slice) else self.store.scattered
         if self.edge_dim is None or store.edge_attr is None:
             return None
@@ -247,10 +247,9 @@ class Graph:
         else:
             store.request(store.edge_attr, edges)
             rows = store.edge_attr.take(edges, axis=0)
-        if self.encoding.edge_scaling is not None:
-            mean, std = np.array(self.encoding.edge_scaling, np.float32)
-            rows -= mean
-            rows /= std
+        if store.edge_offset is not None:
+            exact = self.encoding.has_edge_offsets and self.encoding.standardize
+            rows = rows + store.edge_offset.astype(np.float64 if exact else np.float32)
         return torch.from_numpy(rows)
 
     @cached_property
@@ -284,15 +283,8 @@ def _half_floats() -> np.ndarray:
 
 
 @kernel()
-def _gather_rows(
-    features: np.ndarray,
-    values: np.ndarray | None,
-    nodes: np.ndarray,
-    mean: np.ndarray,
-    std: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """``(features[nodes] − mean) / std``, or the rows as they are if ``mean`` is empty. ``values`` decodes them."""
+def _gather_rows(features: np.ndarray, values: np.ndarray | None, nodes: np.ndarray, out: np.ndarray) -> None:
+    """``features[nodes]`` into the first columns of ``out``. ``values`` decodes them."""
     width = features.shape[1]
     for i in range(len(nodes)):
         ahead = nodes[min(i + 8, len(nodes) - 1)] * width
@@ -302,5 +294,3 @@ def _gather_rows(
         into = out[i]
         for column in range(width):
             into[column] = row[column] if values is None else values[row[column]]
-        for column in range(len(mean)):
-            into[column] = (into[column] - mean[column]) / std[column]

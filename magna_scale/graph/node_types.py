@@ -4,10 +4,10 @@ Nodes are numbered type by type, with the labelled type first. Each type keeps f
 network's first layer holds a projection for each.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,8 @@ from magna_scale.errors import InputError
 from magna_scale.graph.schema import MOST_NAMES, NodeType
 from magna_scale.graph.scratch import Scratch
 from magna_scale.graph.source import Blocks, RawGraph
+from magna_scale.graph.sparse_features import SparseBlock
 from magna_scale.tasks.scores import TASKS
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 MOST_TYPES = 255
 
@@ -27,7 +25,7 @@ class NodeSet(NamedTuple):
     """One type's features."""
 
     dense: np.ndarray | Blocks
-    sparse: "tuple[csr_array, ...]" = ()
+    sparse: tuple[SparseBlock, ...] = ()
     offsets: np.ndarray | None = None
 
 
@@ -41,6 +39,7 @@ class EdgeSet(NamedTuple):
     types: np.ndarray | None = None  # places in ``relations``, if there are several
     edge_attr: np.ndarray | None = None
     directed: bool = True
+    offsets: np.ndarray | None = None
 
 
 def joined(labelled: RawGraph, nodes: dict[str, NodeSet], edges: list[EdgeSet], scratch: Scratch) -> RawGraph:
@@ -53,22 +52,24 @@ def joined(labelled: RawGraph, nodes: dict[str, NodeSet], edges: list[EdgeSet], 
     total = sum(counts)
     labels = np.asarray(labelled.labels)
     unknown = np.full((total - len(labels), *labels.shape[1:]), TASKS[labelled.task].unknown, labels.dtype)
-    offsets = np.concatenate(
-        [np.zeros(each.dense.shape[1]) if each.offsets is None else each.offsets for each in nodes.values()]
-    )
     directed = any(each.directed for each in edges)
     edge_dim = sum(map(_edge_dim, edges))
     table = scratch.concatenate(_edge_rows(edges, starts, directed, scratch), np.int32, (3 + edge_dim,))
+    dense = [each.dense for each in nodes.values()]
+    width = sum(widths)
+    padded = labelled.schema is not None and labelled.schema["version"] == 1  # so that its runs find their fingerprint
     return replace(
         labelled,
-        features=Blocks((total, sum(widths)), _dense_rows(list(nodes.values()), sum(widths), scratch)),
-        offsets=offsets.astype(np.float32) if offsets.any() else None,
-        sparse=[_among(total, starts[name], block) for name, each in nodes.items() for block in each.sparse],
+        features=Blocks((total, width), _padded_rows(dense, width, scratch)) if padded else np.empty((total, 0)),
+        typed_features=[] if padded or not width else dense,
+        offsets=_joined_offsets([each.offsets for each in nodes.values()], widths),
+        edge_offsets=_joined_offsets([each.offsets for each in edges], list(map(_edge_dim, edges))),
+        sparse=[block._replace(first_row=starts[name]) for name, each in nodes.items() for block in each.sparse],
         labels=np.concatenate([labels, unknown]),
         ids=labelled.ids or {"ids": np.concatenate([np.arange(count) for count in counts])},
         node_type=np.arange(len(nodes), dtype=np.uint8).repeat(counts),
         node_types=[
-            NodeType(name=name, num_dense=each.dense.shape[1], sparse_widths=[block.shape[1] for block in each.sparse])
+            NodeType(name=name, num_dense=each.dense.shape[1], sparse_widths=[block.width for block in each.sparse])
             for name, each in nodes.items()
         ],
         edges=table[:, :2],
@@ -81,19 +82,20 @@ def joined(labelled: RawGraph, nodes: dict[str, NodeSet], edges: list[EdgeSet], 
     )
 
 
-def _dense_rows(nodes: list[NodeSet], width: int, scratch: Scratch) -> Iterator[np.ndarray]:
+def _padded_rows(matrices: list[np.ndarray | Blocks], width: int, scratch: Scratch) -> Iterator[np.ndarray]:
     first = 0
     step = scratch.block_rows(4 * width)
-    for each in nodes:
-        for block in each.dense.rows if isinstance(each.dense, Blocks) else [each.dense]:
-            for start in range(0, len(block), step):
-                yield np.pad(block[start : start + step], [(0, 0), (first, width - first - block.shape[1])])
-        first += each.dense.shape[1]
+    for matrix in map(np.asarray, matrices):
+        for start in range(0, len(matrix), step):
+            yield np.pad(matrix[start : start + step], [(0, 0), (first, width - first - matrix.shape[1])])
+        first += matrix.shape[1]
 
 
-def _among(total: int, first: int, block: "csr_array") -> "csr_array":
-    rowptr = np.pad(block.indptr, (first, total - first - block.shape[0]), "edge")
-    return type(block)((block.data, block.indices, rowptr), (total, block.shape[1]))
+def _joined_offsets(offsets: list[np.ndarray | None], widths: Sequence[int]) -> np.ndarray | None:
+    if all(each is None for each in offsets):
+        return None
+    parts = [np.zeros(width) if each is None else each for each, width in zip(offsets, widths, strict=True)]
+    return np.concatenate(parts, dtype=np.float32)
 
 
 def _edge_dim(edges: EdgeSet) -> int:

@@ -1,41 +1,47 @@
 """What the numbers of a user's graph stand for. A checkpoint keeps it, so that another graph is numbered alike."""
 
-from typing import Literal, NotRequired, TypedDict
+import re
+from typing import Any, NotRequired, TypedDict
+
+MOST_NAMES = 1000  # classes or relations
+VERSION = 2  # 1 is a schema that ``migrate`` has brought to this form
+NEO4J_TYPE = re.compile(r"(?<=.):(int|long|float|double|boolean|byte|short|char|string|(local)?date(time)?)(\[\])?$")
+
+Feature = dict[str, Any]  # the state of one of ``magna_scale.columns``, with its ``kind`` and any ``node_type``
 
 
-class Feature(TypedDict):
-    """One column of a nodes table, or a file of features."""
+class Found(TypedDict, total=False):
+    """The columns that training found for the roles that no key named."""
 
-    name: str
-    kind: Literal["number", "list", "category", "file", "date", "embedding", "tokens", "text"]
-    width: int
-    categories: list[str]  # or tokens
-    node_type: NotRequired[str]
-    day_first: NotRequired[bool | None]  # of dates such as 01/02/2024. None if there were none
-    origin: NotRequired[float]  # the Unix time from which a date counts
-    separators: NotRequired[str]  # between tokens, as a regular expression
-    buckets: NotRequired[list[int]]  # of hashed text: those that the training nodes fill
-    idf: NotRequired[list[float]]  # of each bucket
-    encoder: NotRequired[str]  # the model that made an embedding
-    encoder_digest: NotRequired[str]  # of its weights
+    id: str
+    first_row: int  # where row numbers are the ids
+    split: list[str]
+    validates_on_train: bool
+    ends: list[str]
+    type: str
 
 
 class EdgeSchema(TypedDict):
     relations: list[str] | None
-    edge_columns: NotRequired[list[str]]
-    edge_means: NotRequired[list[float]]
+    features: list[Feature]
+    found: Found
 
 
-class Schema(EdgeSchema):
-    classes: list[str] | list[int]
+class Schema(TypedDict):
+    """A graph without types has one of nodes and one of edges, whose names are empty."""
+
+    version: int
+    task: str
+    classes: list[str] | list[int]  # or the labels, or the numeric targets
+    match_case: bool
     features: list[Feature]  # the dense ones
-    means: list[float]  # of each over the training nodes, for filling gaps
-    offsets: NotRequired[list[float]]  # subtracted from each before it is rounded to float32
-    task: NotRequired[str]  # unless it is multiclass. The classes are then the labels, or the numeric targets
-    sparse: NotRequired[list[Feature]]
+    sparse: list[Feature]
+    found: dict[str, Found]  # for each type of node
+    edge_types: dict[str, EdgeSchema]
+    label_separators: NotRequired[str]
+    label_marks: NotRequired[dict[str, str | None]]  # the decimal mark of each column of numbers
     split_dates: NotRequired[list[float]]  # where validation and test begin, in Unix time
-    split_day_first: NotRequired[bool | None]
-    edge_types: NotRequired[dict[str, EdgeSchema]]  # in a graph with node types, for each table of edges
+    split_format: NotRequired[Any]  # of the dates that split
 
 
 class NodeType(TypedDict):
@@ -44,7 +50,19 @@ class NodeType(TypedDict):
     sparse_widths: list[int]
 
 
-MOST_NAMES = 1000  # classes, relations, or categories of a dense column
+def new_schema(task: str, match_case: bool) -> Schema:
+    return Schema(
+        version=VERSION, task=task, classes=[], match_case=match_case, features=[], sparse=[], found={}, edge_types={}
+    )
+
+
+def column_key(name: object) -> str:
+    """The same for names that differ in letter case, spaces, underscores, a comment's # or Neo4j's type."""
+    return NEO4J_TYPE.sub("", re.sub(r"[\s_]+", " ", str(name)).strip().casefold().removeprefix("# "))
+
+
+def edge_features(schema: Schema) -> list[Feature]:
+    return [feature for each in schema["edge_types"].values() for feature in each["features"]]
 
 
 def feature_title(schema: Schema | None, place: int) -> str | None:

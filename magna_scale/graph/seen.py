@@ -107,7 +107,7 @@ def _key(text: str) -> int:
 def _feature_sums(store: Store, nodes: np.ndarray) -> np.ndarray:
     """Weighted by column, so that rows which all sum to 1 still differ."""
     weights = np.cos(np.arange(store.num_dense))
-    sums = (store.features[nodes] + store.feature_offset) @ weights
+    sums = (store.dense.rows(nodes) + store.feature_offset) @ weights
     if store.sparse is not None:
         rows = store.sparse.rows(nodes)
         rows.data = rows.data * np.cos(rows.indices)

@@ -4,17 +4,15 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from magna_scale.errors import InputError
 from magna_scale.graph.schema import NodeType, Schema
 from magna_scale.graph.scratch import Scratch
+from magna_scale.graph.sparse_features import SparseBlock
 from magna_scale.progress import progress_bar
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 SPLITS = ("train", "valid", "test")
 
@@ -42,11 +40,14 @@ class RawGraph:
     ids: dict[str, np.ndarray] = field(default_factory=dict)  # the store's arrays of the user's ids
     schema: Schema | None = None
     notes: list[str] = field(default_factory=list)  # what the reader understood, for the user
+    warnings: list[str] = field(default_factory=list)  # what a checkpoint does not know of this graph
     offsets: np.ndarray | None = None  # [F] float32, which have been subtracted from the features
     reader_version: int = 1
     task: str = "multiclass"
     edge_attr: np.ndarray | None = None  # [E, D] floats
-    sparse: "list[csr_array]" = field(default_factory=list)  # blocks of further features, after the dense ones
+    edge_offsets: np.ndarray | None = None  # as for the nodes
+    typed_features: list[np.ndarray | Blocks] = field(default_factory=list)  # each type's, in place of ``features``
+    sparse: list[SparseBlock] = field(default_factory=list)  # blocks of further features, after the dense ones
     node_type: np.ndarray | None = None  # [N] rising places in node_types
     node_types: list[NodeType] = field(default_factory=list)
     relations: list[str] = field(default_factory=list)  # with node types, the name of each edge type
@@ -60,6 +61,7 @@ class RawGraph:
     def drop_features(self) -> None:
         self.features = np.empty((self.features.shape[0], 0), np.float32)
         self.offsets = None
+        self.typed_features = []
         self.sparse = []
         self.node_types = [NodeType(name=each["name"], num_dense=0, sparse_widths=[]) for each in self.node_types]
 

@@ -5,27 +5,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from magna_scale.graph import paging
-from magna_scale.graph.schema import NodeType
 
 MOST_ROWS = 2**16
 MOST_CELLS = 2**23  # of a block
 ENOUGH_ROWS = 200  # to tell the typical size of a column that is mostly 0
 WILD = 10  # times that size
-
-
-def statistics_rows(
-    node_types: list[NodeType], node_type: np.ndarray | None, train: np.ndarray
-) -> Iterator[tuple[np.ndarray, slice]]:
-    """For each type of node, the rows that count and its dense columns. A type without labels counts in full."""
-    if node_type is None:
-        yield train, slice(None)
-        return
-    start = 0
-    for place, each in enumerate(node_types):
-        columns = slice(start, start + each["num_dense"])
-        start = columns.stop
-        if each["num_dense"]:
-            yield (np.flatnonzero(node_type == place) if place else train), columns
 
 
 def column_statistics(blocks: Callable[[], Iterator[np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from magna_scale.files import atomic, check_space
 from magna_scale.graph import paging
 from magna_scale.graph.array_writer import ArrayWriter, FileWriter
 from magna_scale.graph.convert import convert, disk_bytes
+from magna_scale.graph.dense_features import DenseFeatures
 from magna_scale.graph.fingerprints import STATISTICS, checksum_of, fingerprint_of, layout_of
 from magna_scale.graph.schema import NodeType, Schema
 from magna_scale.graph.scratch import Scratch
@@ -22,10 +23,10 @@ from magna_scale.graph.sparse_features import SparseFeatures, arrays_of
 from magna_scale.graph.statistics import edge_statistics
 from magna_scale.graph.topology import DIRECTIONS
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 MANIFEST = "manifest.json"
 STORE_REMEDY = "Set data.store_dir to a writable folder with enough space."
-NODE_ARRAYS = "features", "labels", "node_type"
+NODE_ARRAYS = "labels", "node_type"
 EDGE_ARRAYS = "direction", "edge_type", "edge_attr"
 ALWAYS_CHECKED = 2**30  # edges. Reading more would hold up every command, so they are trusted until a file changes
 
@@ -76,8 +77,10 @@ class Store:
         self.num_classes: int = manifest["num_classes"]
         self.num_edge_types: int = manifest["num_edge_types"]
         self.task: str = manifest["task"]
-        self.schema: Schema | None = manifest["schema"]
+        schema: Any = manifest["schema"] and migrate.schema(manifest["schema"])
+        self.schema: Schema | None = schema
         self.notes: list[str] = manifest["notes"]
+        self.warnings: list[str] = manifest["warnings"]
         self.reader_version: int = manifest["reader_version"]
         self.rowptr = arrays["rowptr"]
         self.col = arrays["col"]
@@ -90,7 +93,10 @@ class Store:
         self.feature_std = arrays["feature_std"]
         self.feature_offset = arrays.get("feature_offset", np.zeros_like(self.feature_mean)).astype(np.float64)
         self.splits = {split: arrays[split] for split in SPLITS}
-        self.num_nodes, self.num_dense = self.features.shape
+        self.edge_offset = arrays.get("edge_offset")
+        self.num_nodes = len(self.labels)
+        self.num_dense = len(self.feature_mean)
+        self.dense = DenseFeatures(arrays, manifest["node_types"])
         widths = manifest["sparse_widths"]
         self.sparse_scale = arrays.get("sparse_scale", np.empty(0))
         self.sparse = (
@@ -117,10 +123,13 @@ class Store:
 
     def constants(self) -> dict[str, np.ndarray]:
         """The arrays that any part of the graph shares with the whole."""
-        return {name: self._arrays[name] for name in (*STATISTICS, "feature_offset") if name in self._arrays}
+        return {
+            name: self._arrays[name] for name in (*STATISTICS, "feature_offset", "edge_offset") if name in self._arrays
+        }
 
     def node_arrays(self, nodes: np.ndarray) -> dict[str, np.ndarray]:
         arrays = {name: self._arrays[name][nodes] for name in NODE_ARRAYS if name in self._arrays}
+        arrays |= self.dense.arrays(nodes)
         return arrays if self.sparse is None else arrays | arrays_of(self.sparse.rows(nodes))
 
     def edge_arrays(self, edges: np.ndarray) -> dict[str, np.ndarray]:
@@ -182,7 +191,7 @@ class Store:
         """Read every byte, and refuse a store that differs from what was written."""
         if fingerprint_of(self._arrays, self.num_classes) != self.fingerprint:
             raise self._damaged("its arrays do not have the fingerprint that they were written with")
-        if self.manifest["checksum"] not in (None, checksum_of(self._arrays, self.schema)):
+        if self.manifest["checksum"] not in (None, checksum_of(self._arrays, self.manifest["schema"])):
             raise self._damaged("its ids, names or statistics have changed since they were written")
 
     def in_split(self, split: str, nodes: np.ndarray) -> np.ndarray:
@@ -262,6 +271,10 @@ class Store:
             limits.append(("edge_type", self.edge_type, self.num_edge_types))
         if self.node_type is not None:
             limits.append(("node_type", self.node_type, len(self.node_types)))
+        if self.dense.rowptr is not None:
+            _check_rowptr("feature_rowptr", self.dense.rowptr, self.num_nodes, len(self.features))
+        elif len(self.features) != self.num_nodes:
+            raise ValueError("features.npy does not fit the nodes")
         if self.sparse is not None:
             _check_rowptr("sparse_rowptr", self.sparse.rowptr, self.num_nodes, len(self.sparse.col))
             limits.append(("sparse_col", self.sparse.col, sum(self.sparse.widths)))
@@ -292,9 +305,10 @@ def _converted(
         "num_edge_types": graph.num_edge_types,
         "schema": graph.schema,
         "notes": graph.notes,
+        "warnings": graph.warnings,
         "reader_version": graph.reader_version,
         "table_keys": graph.table_keys,
-        "sparse_widths": [block.shape[1] for block in graph.sparse],
+        "sparse_widths": [block.width for block in graph.sparse],
         "node_types": graph.node_types,
         "relations": graph.relations,
         "relation_widths": graph.relation_widths,

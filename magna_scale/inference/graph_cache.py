@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,10 +17,10 @@ from magna_scale.graph.graph import Graph
 from magna_scale.graph.ids import NodeIds
 from magna_scale.graph.source import file_signature
 from magna_scale.graph.store import MANIFEST, Store
-from magna_scale.inference.provenance import data_warnings
 from magna_scale.readers.datasets import canonical_name
-from magna_scale.readers.pyg import DataSource, check_not_scaled_twice, encoded_like, is_scaled
+from magna_scale.readers.pyg import DataSource, encoded_like
 from magna_scale.readers.pyg_fields import FIELDS
+from magna_scale.readers.tables.source import TableSource, tables_in_memory
 from magna_scale.settings.data import DataSettings
 from magna_scale.settings.open_graph import open_graph
 
@@ -48,6 +48,10 @@ class GraphCache:
 
     def get(self, graph: Any) -> Opened:
         """``graph`` is what ``Predictor.predict`` takes."""
+        tables = tables_in_memory(graph)
+        if tables is not None:
+            graph = self._read(tables)
+            return Opened(graph, NodeIds(graph.store), None)
         if isinstance(graph, list | tuple):
             raise InputError("predict takes the graph first; pass the nodes as nodes=[...].")
         if graph is not None and not isinstance(graph, str | os.PathLike):
@@ -77,14 +81,22 @@ class GraphCache:
             graph = open_anew()
             if graph.store.feature_file and graph.store.fingerprint != self.encoding.fingerprint:
                 log.warning("With %s as it now is, this is not the training graph.", graph.store.feature_file)
-            for warning in data_warnings(graph):
+            for warning in graph.store.warnings:
                 log.warning("%s.", warning)
             self._opened[key] = Opened(graph, NodeIds(graph.store), state)
         return self._opened[key]
 
+    def _read(self, tables: Mapping[str, Any]) -> Graph:
+        encoding = self.encoding
+        if encoding.schema is None:
+            raise InputError("The checkpoint was trained on a graph without column names; pass a PyG graph.")
+        raw = TableSource(tables, self.data.tables, encoding.use_features, encoding.schema).read_in_memory()
+        for warning in raw.warnings:
+            log.warning("%s.", warning)
+        return Graph(Store.in_memory(DataSource.name, raw, encoding.symmetrize), encoding)
+
     def _convert(self, data: Any) -> Graph:
         raw = encoded_like(data, self.encoding, self.data.tables, self.needs_labels)
-        check_not_scaled_twice(is_scaled(data), self.encoding)
         # A network that was trained on the user's own loader saw its edges as they were given.
         store = Store.in_memory(DataSource.name, raw, self.encoding.symmetrize and self.encoding.fitted)
         return Graph(store, self.encoding)

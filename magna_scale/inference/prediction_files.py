@@ -40,7 +40,7 @@ def _table(piece: Predictions, graph: Graph, probabilities: bool = True, embeddi
     task = graph.task
     columns = {}
     for name, values in piece.columns(probabilities, embeddings).items():
-        kind = None
+        kind = pa.string() if name == "split" else None
         if name == "prediction" and task.has_probabilities:  # a piece may have no answer to tell the type from
             kind = pa.string() if isinstance(task.classes[0], str) else pa.int64()
             kind = pa.list_(kind) if task.name == "multilabel" else kind
@@ -55,7 +55,7 @@ def _with_lists(piece: Predictions, graph: Graph) -> pa.Table:
         after_prediction = table.column_names.index("prediction") + 1
         table = table.add_column(after_prediction, "probabilities", _lists(piece.probabilities))
     if piece.embeddings is not None:
-        table = table.append_column("embedding", _lists(piece.embeddings))
+        table = table.add_column(table.num_columns - 1, "embedding", _lists(piece.embeddings))
     return table
 
 
@@ -67,7 +67,7 @@ def _write_parquet(file: Any, tables: Iterable[pa.Table], record: str) -> None:
     tables = iter(tables)
     table = next(tables, None)
     assert table is not None
-    options = {"store_schema": False, "use_dictionary": ["node_type", "prediction"]}
+    options = {"store_schema": False, "use_dictionary": ["node_type", "prediction", "split"]}
     with parquet.ParquetWriter(file, table.schema, **options) as writer:
         writer.add_key_value_metadata({"magna_scale": record})
         while table is not None:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from magna_scale.graph.extremes import not_finite
 from magna_scale.graph.graph import Graph
+from magna_scale.graph.source import SPLITS
 from magna_scale.inference.evaluation import Outputs
 from magna_scale.tasks.task import Task
 
@@ -31,6 +32,7 @@ class Predictions:
         embeddings: The output of MAGNA's last block if it was asked for, and otherwise None.
         node_types: The name of each node's type, in a graph that has types. Only the labelled type has answers, and
             the others have None or NaN.
+        splits: train, valid or test for a node that is in such a split of the scored graph, and otherwise None.
     """
 
     ids: np.ndarray
@@ -39,6 +41,7 @@ class Predictions:
     embeddings: np.ndarray | None
     _task: Task = field(repr=False)
     node_types: np.ndarray | None = None
+    splits: np.ndarray | None = None
 
     @classmethod
     def from_outputs(
@@ -63,7 +66,10 @@ class Predictions:
             predictions = predictions.astype(object if task.has_probabilities else predictions.dtype)
             predictions[of_other_types] = None  # which is NaN among numbers
         probabilities = estimates if task.has_probabilities else None
-        return cls(ids, predictions, probabilities, embeddings, task, graph.store.type_names(nodes))
+        splits = np.full(len(nodes), None, object)
+        for split in SPLITS:
+            splits[graph.store.in_split(split, nodes)] = split
+        return cls(ids, predictions, probabilities, embeddings, task, graph.store.type_names(nodes), splits)
 
     def to_pandas(self) -> "DataFrame":
         """The answers with the columns of the CSV file that ``magna-scale predict`` writes."""
@@ -85,14 +91,16 @@ class Predictions:
             columns.update(zip(self._task.columns(), self.probabilities.T, strict=True))
         if self.embeddings is not None and embeddings:
             columns |= {f"embedding_{index}": column for index, column in enumerate(self.embeddings.T)}
-        return columns
+        return columns if self.splits is None else columns | {"split": self.splits}
 
 
 def _in_order(pairs: list[tuple[Tensor, Tensor]], change: Callable[[Tensor], Tensor]) -> np.ndarray:
     """The rows by their nodes. They are changed a block at a time, so that only the result is added to memory."""
     places = torch.cat([nodes.cpu() for nodes, _ in pairs]).argsort().argsort()
     blocks = [block for _, rows in pairs for block in rows.split(ROWS_PER_BLOCK)]
-    out = torch.empty(len(places), blocks[0].size(1), dtype=torch.float32)
+    out = torch.empty(
+        len(places), blocks[0].size(1), dtype=torch.promote_types(change(blocks[0][:0].float()).dtype, torch.float32)
+    )
     for block, into in zip(blocks, places.split(list(map(len, blocks))), strict=True):
-        out[into] = change(block).float().cpu()
+        out[into] = change(block).to("cpu", out.dtype)
     return out.numpy()

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from magna_scale.formats.checkpoint import SCORING_SECTIONS, Checkpoint
 from magna_scale.formats.run_directory import RunDirectory
 from magna_scale.graph.encoding import Encoding
 from magna_scale.graph.graph import Graph
+from magna_scale.graph.scaling import scaler_for
 from magna_scale.inference.evaluation import Outputs, Request, evaluate
 from magna_scale.inference.exact.budget import budget_of, free_gpu_bytes
 from magna_scale.inference.graph_cache import GraphCache
@@ -24,6 +25,7 @@ from magna_scale.inference.receptive_field import within_receptive_field
 from magna_scale.job.cuda import install_advice
 from magna_scale.job.ranks import Ranks
 from magna_scale.nn.networks import build_network, evaluating, load_weights
+from magna_scale.nn.scaling import attach_scaler
 from magna_scale.settings.data import tables_of
 from magna_scale.settings.keys import NEIGHBOR_SAMPLER, Settings, is_within, section_of
 from magna_scale.settings.layers import keys_set_by, overrides_layer
@@ -31,9 +33,6 @@ from magna_scale.settings.open_graph import open_graph
 from magna_scale.settings.parser import Parser, explaining_refusals, scoring_parser
 from magna_scale.settings.resolve import Layers, data_settings, resolve
 from magna_scale.settings.sections import SmoothingSettings
-
-if TYPE_CHECKING:
-    from torch_geometric.data import Data
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ class Predictor:
     """Scores nodes with a checkpoint. ``magna_scale.load`` makes one.
 
     Attributes:
-        network: The torch module. It takes encoded features, and not raw ones.
+        network: The torch module. It takes raw features, as ``GraphDataModule.to_data`` gives them, and scales them.
     """
 
     def __init__(self, checkpoint: Checkpoint, layers: Layers, parser: Parser) -> None:
@@ -69,6 +68,8 @@ class Predictor:
         with torch.random.fork_rng(devices=[]), explaining_refusals():
             self.network = build_network(self.settings["model.network"], arguments, sizes)
         load_weights(self.network, checkpoint.weights)
+        if self.encoding.fitted or self.encoding.scales:
+            attach_scaler(self.network, scaler_for(self.encoding))
         self.network.eval()
         needs_labels = self.smoothing is not None or self.encoding.label_input or not self.encoding.num_features
         self._graphs = GraphCache(self.data, self.encoding, needs_labels)
@@ -80,16 +81,15 @@ class Predictor:
 
     def predict(
         self,
-        graph: "str | os.PathLike | Data | None" = None,
+        graph: Any = None,
         nodes: Iterable[Any] | None = None,
         embeddings: bool = False,
     ) -> Predictions:
         """Predict for nodes, exactly as one pass over the whole graph would.
 
         Args:
-            graph: A folder of tables, a dataset's name, or a PyG ``Data`` with raw features in the order of the
-                training columns. None is the training graph. It needs labels only if they are the network's input,
-                or for Correct & Smooth.
+            graph: What ``fit`` takes, with the training graph's columns. None is the training graph. It needs labels
+                only if they are the network's input, or for Correct & Smooth.
             nodes: Your ids, or row numbers for a ``Data``. The result keeps their order. None takes every node.
                 With node types, an id is of the labelled type unless it comes as a pair (type, id), and None takes
                 the other types only for ``embeddings``.
@@ -121,6 +121,8 @@ class Predictor:
     def outputs(self, request: Request, ranks: Ranks, embeddings: bool = False) -> Outputs:
         """This rank's share of the network's outputs, after any Correct & Smooth. All ranks call it together."""
         width = request.graph.task.width
+        if self.encoding.standardize and not self.encoding.fitted:  # the checkpoint has left the statistics open
+            attach_scaler(self.network, request.graph.scaler)
         with evaluating(self.network):
             return evaluate(self.network, request, ranks, width=width, smoothing=self.smoothing, embeddings=embeddings)
 

@@ -25,15 +25,10 @@ def is_other_graph(checkpoint: Checkpoint, graph: Graph) -> bool:
     return checkpoint.fingerprint not in (None, graph.store.fingerprint)
 
 
-def data_warnings(graph: Graph) -> list[str]:
-    """The reader's doubts about the files."""
-    return [note.removeprefix("Warning: ") for note in graph.store.notes if note.startswith("Warning: ")]
-
-
 def checkpoint_warnings(checkpoint: Checkpoint, graph: Graph, scoring: bool) -> Iterator[str]:
     if is_other_graph(checkpoint, graph) and (scoring or graph.store.schema is None):
         yield f"the checkpoint was trained on other data than this copy of {graph.store.title}"
-    yield from data_warnings(graph)
+    yield from graph.store.warnings
     run = RunDirectory.holding(checkpoint.path)
     if run.read_status().get("finished") is False:
         yield f"the run in {run.path} has not finished"

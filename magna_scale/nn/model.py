@@ -9,6 +9,7 @@ from magna_scale.nn.block import MAGNABlock, ShallowBlock
 from magna_scale.nn.conv import MAGNAConv, check_features, check_width
 from magna_scale.nn.dense import Linear
 from magna_scale.nn.edges import Edges
+from magna_scale.nn.scaling import restore_scaler
 from magna_scale.nn.schedule import AllAtOnce, Rows, Schedule
 from magna_scale.ops.adjacency import Adjacency, as_adjacency
 from magna_scale.ops.dropout import Dropout, NodeDropout
@@ -129,6 +130,11 @@ class MAGNA(nn.Module):
     def reset_parameters(self) -> None:
         _reset_children(self)
 
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+        """A trained network's state brings its scaler along."""
+        restore_scaler(self, state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
     def forward(
         self,
         x: Tensor,
@@ -148,7 +154,7 @@ class MAGNA(nn.Module):
         return self.run(x, AllAtOnce(Edges(as_adjacency(edge_index, x), edge_type, edge_attr), num_targets))
 
     def run(self, x: Rows, schedule: Schedule[Rows]) -> Tensor:
-        """The forward pass, for training, exact inference and analysis alike."""
+        """The forward pass after any scaling, for training, exact inference and analysis alike."""
         x = schedule.map_rows(self.encoder, x)
         for block in self.blocks:
             x = schedule.block(block, x, last=block is self.blocks[-1])

@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from magna_scale.errors import InputError
+from magna_scale.nn.scaling import restore_scaler, without_scaler
 
 SIZES = ("in_channels", "out_channels", "num_relations")  # the arguments that only the graph can give
 COMPILED = "_orig_mod."  # what torch.compile adds to the names of weights
@@ -67,6 +68,7 @@ def load_weights(network: nn.Module, weights: Mapping[str, Any]) -> None:
     holder = nn.ModuleDict({"network": network})
     weights = named_like(weights, holder.state_dict())
     check_weights(weights, holder.state_dict())
+    restore_scaler(network, weights, "")
     holder.load_state_dict(weights)
 
 
@@ -81,7 +83,7 @@ def named_like(weights: Mapping[str, Any], names: Iterable[str] = ()) -> Ordered
 
 def check_weights(saved: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
     """Refuse weights that do not fit, naming the first that differs."""
-    for name in {**expected, **saved}:
+    for name in without_scaler({**expected, **saved}):
         if name in saved and name in expected and is_lazy(expected[name]):  # it takes the saved shape
             continue
         ours = list(expected[name].shape) if name in expected else "absent"

@@ -20,13 +20,14 @@ if TYPE_CHECKING:
 DENSEST = 1 / 8  # above this share of entries, the dense layer is about as quick
 
 
-def if_sparse(x: Tensor) -> Tensor | None:
-    """``x`` [N, F] as a CSR tensor, if that is worth it."""
+def if_sparse(x: Tensor, listed: Tensor) -> Tensor | None:
+    """``x`` [N, F] as a CSR tensor with the entries that ``listed`` marks, if that is worth it."""
     from scipy.sparse import csr_array
 
-    if x.is_sparse_csr or np.count_nonzero(x.numpy()) > DENSEST * x.numel():
+    if np.count_nonzero(listed.numpy()) > DENSEST * x.numel():
         return None
-    return as_tensor(csr_array(x.numpy()))
+    rows, columns = listed.numpy().nonzero()
+    return as_tensor(csr_array((x.numpy()[rows, columns], (rows.astype(np.int32), columns.astype(np.int32))), x.shape))
 
 
 def as_tensor(matrix: "csr_array") -> Tensor:
@@ -44,11 +45,21 @@ def with_values(x: Tensor, values: Tensor) -> Tensor:
     return _csr(x.crow_indices(), x.col_indices(), values, x.shape)
 
 
-def moved(x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
-    """``move(x)``, or for a CSR tensor that of each of its three arrays."""
+def entry_rows(x: Tensor) -> Tensor:
+    """The row of each entry."""
+    rowptr = x.crow_indices()
     return (
-        _csr(move(x.crow_indices()), move(x.col_indices()), move(x.values()), x.shape) if x.is_sparse_csr else move(x)
+        torch.searchsorted(rowptr, torch.arange(len(x.values()), dtype=rowptr.dtype, device=x.device), right=True) - 1
     )
+
+
+def moved(x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
+    """``move(x)``, or for a CSR tensor that of each of its three arrays. Such a one keeps its attributes."""
+    if not x.is_sparse_csr:
+        return move(x)
+    result = _csr(move(x.crow_indices()), move(x.col_indices()), move(x.values()), x.shape)
+    vars(result).update(vars(x))
+    return result
 
 
 def sparse_product(x: Tensor, weight: Tensor) -> Tensor:

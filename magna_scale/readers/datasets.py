@@ -22,6 +22,7 @@ from magna_scale.readers.demo import DemoSource
 from magna_scale.readers.feature_file import WithFeatureFile
 from magna_scale.readers.ogb_mag import MagSource
 from magna_scale.readers.planetoid import FOLDERS, PlanetoidSource
+from magna_scale.readers.tables.files import SUFFIXES, suffix_of
 from magna_scale.readers.tables.options import DEFAULT_TABLES, Tables
 from magna_scale.readers.tables.source import TableSource
 
@@ -32,12 +33,12 @@ LEAST_MEMORY = 2**26  # a lower budget would only make a conversion slow
 
 
 def canonical_name(dataset: str) -> str:
-    """A named dataset's own spelling, or a folder's absolute path."""
+    """A named dataset's own spelling, or the absolute path of a folder or a file."""
     for name in DATASETS:
         if name.lower() == dataset.lower():
             return name
     folder = Path(dataset).expanduser()
-    return str(folder.resolve()) if dataset and os.path.isdir(folder) else dataset  # noqa: PTH112
+    return str(folder.resolve()) if dataset and os.path.exists(folder) else dataset  # noqa: PTH110
 
 
 def find_source(
@@ -61,16 +62,12 @@ def find_source(
         names = {path.name for path in folder.iterdir()} if dataset and folder.is_dir() else None
     except OSError as error:
         raise InputError(f"{folder} cannot be read ({error.strerror}). Get permission to read that folder.") from error
-    if names is None:
+    if names is None and not (folder.is_file() and suffix_of(folder) in SUFFIXES):
         raise InputError(
             f"data.dataset is {dataset!r}; set it to one of: {', '.join(DATASETS)}, "
-            "or to a folder that holds a nodes and an edges table."
+            "to a folder that holds a nodes and an edges table, or to a file that holds both."
         )
-    return (
-        folder
-        if {MANIFEST, "rowptr.npy"} <= names
-        else TableSource(folder, tables, features, task=task or "multiclass")
-    )
+    return folder if {MANIFEST, "rowptr.npy"} <= (names or set()) else TableSource(folder, tables, features, task=task)
 
 
 def _named_source(name: str, root: Path, features: bool) -> Source:
@@ -99,15 +96,13 @@ def open_store(
     symmetrize: bool = True,
     features: bool = True,
     schema: Schema | None = None,
-    fingerprint: str | None = None,
     *,
     feature_dtype: str = "float32",
     memory: float = math.inf,
 ) -> Store:
     """The store of ``source`` as its files now are. A changed file gives a new store beside the old.
 
-    With a checkpoint's ``schema``, tables are numbered by it, unless they have a store that happens to be. If an
-    earlier reader gave these same files the checkpoint's ``fingerprint``, the checkpoint keeps that store.
+    With a checkpoint's ``schema``, tables are numbered by it, unless they have a store that happens to be.
     """
     if isinstance(source, Path):
         return Store(source, store_dir)
@@ -121,15 +116,9 @@ def open_store(
         feature_dtype=feature_dtype,
     )
     path = locate(source.signature())
-    if schema is not None and isinstance(source, TableSource):
-        for earlier in filter(Path.exists, map(locate, source.earlier_signatures())):
-            store = Store(earlier)
-            if store.fingerprint == fingerprint and store.schema == schema:
-                log.info("The checkpoint keeps its store, %s, which an earlier release converted.", earlier)
-                return store
-        if not (path.exists() and Store(path).schema == schema):
-            source = replace(source, schema=schema)
-            path = locate(source.signature())
+    if schema is not None and isinstance(source, TableSource) and not (path.exists() and Store(path).schema == schema):
+        source = replace(source, schema=schema)
+        path = locate(source.signature())
     if not path.exists():
         with writing(path, STORE_REMEDY), one_builder(path):
             if not path.exists():

@@ -7,7 +7,7 @@ import numpy as np
 
 from magna_scale.errors import InputError
 from magna_scale.graph.scratch import Scratch
-from magna_scale.graph.source import Blocks, RawGraph, Source, file_signature
+from magna_scale.graph.source import RawGraph, Source, file_signature
 
 
 def open_matrix(file: Path) -> np.ndarray:
@@ -43,7 +43,6 @@ class WithFeatureFile:
         graph = self.source.read(scratch)
         matrix = open_matrix(self.file)
         total = graph.features.shape[0]
-        width = matrix.shape[1]
         count = total if graph.node_type is None else int(np.count_nonzero(graph.node_type == 0))
         if len(matrix) != count:
             nodes = f"{graph.node_types[0]['name']} nodes" if graph.node_types else "nodes"
@@ -52,10 +51,11 @@ class WithFeatureFile:
                 "in their order."
             )
         graph.drop_features()
-        for labelled in graph.node_types[:1]:
-            labelled["num_dense"] = width
-        zeros = np.broadcast_to(np.float32(0), (total - count, width))
-        graph.features = Blocks((total, width), [*scratch.split(matrix), *filter(len, scratch.split(zeros))])
+        if graph.node_type is None:
+            graph.features = matrix
+        else:
+            graph.node_types[0]["num_dense"] = matrix.shape[1]
+            graph.typed_features = [matrix, np.empty((total - count, 0), np.float32)]
         graph.feature_file = self.file.name
         graph.origin["features"] = str(self.file)
         return graph

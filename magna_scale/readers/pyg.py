@@ -1,6 +1,5 @@
 """A PyG ``Data`` or ``HeteroData`` as a source."""
 
-import hashlib
 import logging
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -9,11 +8,12 @@ import numpy as np
 
 from magna_scale.errors import InputError, listing
 from magna_scale.graph.encoding import Encoding
-from magna_scale.graph.scratch import Scratch
+from magna_scale.graph.schema import Schema
 from magna_scale.graph.source import RawGraph
+from magna_scale.readers.memory import MemorySource
 from magna_scale.readers.pyg_fields import convert, unused_fields
 from magna_scale.readers.pyg_hetero import convert_typed, convert_typed_like
-from magna_scale.readers.pyg_splits import split_fields
+from magna_scale.readers.pyg_splits import SPLIT_OF_FIELD, split_fields
 from magna_scale.readers.tables.options import DEFAULT_TABLES, HASH_KEYS, Tables
 
 if TYPE_CHECKING:
@@ -24,9 +24,7 @@ log = logging.getLogger(__name__)
 OBEYED_KEYS = *HASH_KEYS, "unlabelled"  # of data.tables
 
 
-class DataSource:
-    name = "graph"
-
+class DataSource(MemorySource):
     def __init__(
         self,
         data: "Data",
@@ -45,33 +43,6 @@ class DataSource:
         if unused:
             log.warning("Fields of the Data that are not used: %s.", listing(unused))
             self.graph.notes.append(f"Fields not used: {listing(unused)}")
-
-    def download(self) -> None:
-        """There is nothing to fetch."""
-
-    def signature(self) -> list[object]:
-        graph = self.graph
-        arrays: list = [
-            graph.features,
-            graph.labels,
-            graph.edges,
-            *graph.splits.values(),
-            graph.edge_types,
-            graph.offsets,
-        ]
-        arrays += [array for block in graph.sparse for array in (block.indptr, block.indices, block.data, block.shape)]
-        given = [np.ascontiguousarray(array) for array in [*arrays, graph.edge_attr] if array is not None]
-        hashes: list[object] = [[array.shape, hashlib.sha256(array.data).hexdigest()] for array in given]
-        if graph.node_type is not None:
-            hashes += [graph.node_types, graph.relations, np.bincount(graph.node_type).tolist()]
-        if graph.table_keys:
-            hashes.append(graph.table_keys)
-        if graph.task != "multiclass":
-            hashes.append(graph.task)
-        return hashes
-
-    def read(self, scratch: Scratch) -> RawGraph:
-        return self.graph
 
 
 def encoded_like(data: "Data", encoding: Encoding, tables: Tables, labelled: bool) -> RawGraph:
@@ -97,27 +68,34 @@ def encoded_like(data: "Data", encoding: Encoding, tables: Tables, labelled: boo
     if schema is not None:
         graph.schema = schema
         graph.directed = graph.directed and tables.directed
-        if tables.fill_gaps and graph.features.shape[1] == len(schema["means"]):
-            fill = np.array(schema["means"]) * (tables.fill_gaps == "mean")
-            fill -= 0 if graph.offsets is None else graph.offsets
-            given = np.asarray(graph.features)
-            graph.features = np.where(np.isnan(given), fill.astype(np.float32), given)
+        if not graph.node_types:
+            graph.features = _with_gaps_filled(graph, schema, tables)
     if not encoding.use_features:
         graph.drop_features()
     graph.directed |= encoding.direction_as_relation  # even if every edge happens to be listed both ways
     return graph
 
 
-def is_scaled(data: "Data") -> bool:
-    """Whether ``GraphDataModule.to_data`` has marked its features as no longer raw."""
-    return getattr(data, "scaled", False) is True
-
-
-def check_not_scaled_twice(scaled: bool, trained: Encoding) -> None:
-    if scaled and trained.scales:
-        raise InputError(
-            "This Data comes from to_data, which scaled it, and would be scaled again; pass the raw features."
-        )
+def _with_gaps_filled(graph: RawGraph, schema: Schema, tables: Tables) -> np.ndarray:
+    """NaN counts as a gap of the table's column. Such a graph need not have the features that mark the gaps."""
+    features = np.array(graph.features)
+    states = schema["features"]
+    ends = np.cumsum([0, *(each["width"] for each in states)])
+    marks = np.array([end - 1 for end, each in zip(ends[1:], states, strict=True) if each.get("marks_gaps")], int)
+    places = marks - np.arange(len(marks))
+    offsets = np.zeros(features.shape[1], np.float32) if graph.offsets is None else graph.offsets
+    if len(marks) and features.shape[1] == ends[-1] - len(marks):
+        features = np.insert(features, places, 0, axis=1)
+        offsets = np.insert(offsets, places, 0)
+        graph.offsets = offsets if offsets.any() else None
+    for start, state in zip(ends, states if features.shape[1] == ends[-1] else (), strict=False):
+        columns = slice(start, start + len(state.get("fill", ())))
+        gaps = np.isnan(features[:, columns])
+        fill = np.array(state.get("fill", ())) * (tables.fill_gaps != "zero") - offsets[columns]
+        features[:, columns] = np.where(gaps, fill, features[:, columns])
+        if state.get("marks_gaps"):
+            features[gaps.any(axis=1), columns.stop] = 1
+    return features
 
 
 def _check_keys(data: "Data", tables: Tables) -> None:
@@ -125,7 +103,7 @@ def _check_keys(data: "Data", tables: Tables) -> None:
     for key in tables.changes():
         if key not in OBEYED_KEYS:
             raise InputError(f"data.tables.{key} is for tables, and a Data takes only {listing(OBEYED_KEYS)}; drop it.")
-        if key in HASH_KEYS and given_split:
+        if key in HASH_KEYS and {*map(SPLIT_OF_FIELD.get, given_split)} not in (set(), {"train", "test"}):
             raise InputError(f"data.tables.{key} has no effect, since {given_split[0]} decides the split; drop either.")
 
 

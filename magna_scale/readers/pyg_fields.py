@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from magna_scale.columns.offsets import less_offsets, offsets_of
 from magna_scale.errors import InputError
 from magna_scale.graph.convert import is_labelled
 from magna_scale.graph.node_types import NodeSet
-from magna_scale.graph.offsets import subtract_offsets
 from magna_scale.graph.schema import MOST_NAMES
+from magna_scale.graph.scratch import Scratch
 from magna_scale.graph.source import SPLITS, RawGraph
+from magna_scale.graph.sparse_features import SparseBlock
 from magna_scale.ops.adjacency import check_edges, check_indices
 from magna_scale.readers.pyg_splits import SPLIT_OF_FIELD, read_splits, split_fields
 from magna_scale.readers.tables.options import Tables
@@ -69,8 +71,10 @@ def _labels(y: Tensor, fewest_classes: int) -> Tensor:
 
 def _columns(y: Tensor, task: str) -> Tensor:
     """Targets with a column each. Among labels, a negative one is unknown too."""
-    y = (y[:, None] if y.dim() == 1 else y).float()
-    return y.masked_fill(y < 0, torch.nan) if task == "multilabel" else y
+    y = y[:, None] if y.dim() == 1 else y
+    if task == "multilabel":
+        return y.masked_fill(y < 0, torch.nan).float()
+    return y if y.dim() == 2 and offsets_of(y.numpy()).any() else y.float()
 
 
 def edge_fields(data: "Data") -> list[str]:
@@ -97,7 +101,8 @@ def unused_fields(data: "Data", edge_features: bool) -> list[str]:
     return sorted(name for name, value in data.to_dict().items() if name not in used and hasattr(value, "shape"))
 
 
-def edge_features_of(data: "Data") -> Tensor | None:
+def edge_features_of(data: "Data") -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The features in float32, and their offsets."""
     num_edges = data.edge_index.size(1)
     attributes = []
     for name in edge_fields(data):
@@ -108,8 +113,11 @@ def edge_features_of(data: "Data") -> Tensor | None:
                 f"row for each edge, as to_undirected(edge_index, {name}) keeps them, or leave {name} out."
             )
         if values.shape[1:] != (0,):
-            attributes.append(values.float())
-    return torch.column_stack(attributes) if attributes else None
+            attributes.append(values if values.dtype == torch.float32 else values.double())
+    if not attributes:
+        return None, None
+    features = torch.column_stack(attributes).numpy()
+    return (features, None) if features.dtype == np.float32 else less_offsets(features, slice(None))
 
 
 def _features(x: Tensor, sparse_widths: Sequence[int] | None, train: np.ndarray) -> NodeSet:
@@ -127,13 +135,12 @@ def _features(x: Tensor, sparse_widths: Sequence[int] | None, train: np.ndarray)
             entries = entries.to_dense().to_sparse_coo()
         matrix = csr_array((entries.values().double().numpy(), tuple(entries.indices().numpy())), x.shape)
         x = torch.from_numpy(matrix[:, :stop].toarray())
-        sparse = [matrix[:, first:last] for first, last in pairwise(accumulate(widths, initial=stop))]
-    x = x.to_dense()
-    dense = x.float().numpy()
+        for first, last in pairwise(accumulate(widths, initial=stop)):
+            sparse.append(SparseBlock.from_blocks([matrix[:, first:last]], last - first, Scratch()))
+    dense = x.to_dense().numpy()
     offsets = None
-    if x.dtype != torch.float32:
-        rows = train if len(train) > 1 else None
-        offsets = subtract_offsets(dense, lambda columns: x[:, columns].double().numpy(), rows)
+    if dense.dtype != np.float32:
+        dense, offsets = less_offsets(dense, train if len(train) > 1 else slice(None))
     return NodeSet(dense, tuple(sparse), offsets)
 
 
@@ -146,6 +153,7 @@ def convert(
     labelled: bool = True,
     fewest_classes: int = 2,
     width: int = 1,
+    may_be_empty: bool = False,
 ) -> RawGraph:
     from torch_geometric.data import Data
     from torch_geometric.utils import is_undirected
@@ -171,7 +179,7 @@ def convert(
     else:
         y = _labels(fields["y"], fewest_classes) if classes else _columns(fields["y"], task)
     x = fields.get("x", torch.empty(len(y), 0))
-    if x.dim() != 2 or y.dim() != 2 - classes or len(y) != len(x) or not len(x):
+    if x.dim() != 2 or y.dim() != 2 - classes or len(y) != len(x) or not (len(x) or may_be_empty):
         raise InputError(
             f"x has shape {list(x.shape)} and y {list(y.shape)}; pass [N, F] and one target for each node."
         )
@@ -184,21 +192,24 @@ def convert(
         if types.shape != (edges.size(1),):
             raise InputError(f"edge_type has shape {list(types.shape)}; pass one type for each edge.")
         check_indices("edge_type", types, MOST_NAMES, "relation")
-    edge_attr = edge_features_of(data) if edge_features else None
+    edge_attr, edge_offsets = edge_features_of(data) if edge_features else (None, None)
     origins = {split: f"The {split} split" for split in SPLITS} | {
         SPLIT_OF_FIELD[name]: name for name in split_fields(data)
     }
     return RawGraph(
         task=task,
-        edge_attr=None if edge_attr is None else edge_attr.numpy(),
+        edge_attr=edge_attr,
+        edge_offsets=edge_offsets,
         features=features,
         sparse=list(sparse),
         offsets=offsets,
         labels=y.numpy(),
         edges=edges.long().numpy().T,
         splits=splits,
-        num_classes=int(y.max()) + 1 if classes else y.size(1),
-        directed=not is_undirected(edges.long(), [each for each in (types, edge_attr) if each is not None], len(x)),
+        num_classes=int(y.numpy().max(initial=-1)) + 1 if classes else y.size(1),
+        directed=not is_undirected(
+            edges.long(), [torch.as_tensor(each) for each in (types, edge_attr) if each is not None], len(x)
+        ),
         origin={"features": "x", "labels": "y", "edges": "edge_index", "edge_attr": "edge_attr", **origins},
         edge_types=None if types is None else types.long().numpy(),
         num_edge_types=0 if types is None else int(types.numpy().max(initial=0)) + 1,

@@ -41,7 +41,7 @@ def convert_typed_like(data: "HeteroData", encoding: Encoding, tables: Tables, l
     parts = {}
     for each in encoding.node_types:
         name = each["name"]
-        options = {"fewest_classes": 0, "width": encoding.task.width}
+        options = {"fewest_classes": 0, "width": encoding.task.width, "may_be_empty": name != names[0]}
         parts[name] = _nodes(
             data, name, labelled and name == names[0], encoding.task_name, each["sparse_widths"], tables, **options
         )
@@ -74,7 +74,7 @@ def _nodes(
     from torch_geometric.data import Data
 
     store = data[name]
-    if not store.num_nodes:
+    if not store.num_nodes and not (options.get("may_be_empty") and ("x" in store or "num_nodes" in store)):
         raise InputError(f"The HeteroData has no node of the type {name}; give it an x, or set its num_nodes.")
     fields = {"x": store.get("x")}
     if labelled:
@@ -98,16 +98,13 @@ def _edge_sets(data: "HeteroData", parts: dict[str, RawGraph], edge_features: bo
             if name not in parts:
                 raise InputError(f"{title} names the node type {name}; give that type an x, or set its num_nodes.")
             check_indices(title, ends, parts[name].features.shape[0], f"{name} node")
-        features = edge_features_of(store) if edge_features else None
+        edge_attr, offsets = edge_features_of(store) if edge_features else (None, None)
         names = [f"{source}__{relation}__{target}"]
-        edge_attr = None if features is None else features.numpy()
-        yield EdgeSet(source, target, edges.long().numpy().T, names, edge_attr=edge_attr)
+        yield EdgeSet(source, target, edges.long().numpy().T, names, edge_attr=edge_attr, offsets=offsets)
 
 
 def _joined(parts: dict[str, RawGraph], edges: list[EdgeSet]) -> RawGraph:
     if not edges:
         raise InputError("The HeteroData has no edges; give it an edge_index for each edge type.")
     nodes = {name: NodeSet(each.features, tuple(each.sparse), each.offsets) for name, each in parts.items()}
-    graph = joined(next(iter(parts.values())), nodes, edges, Scratch())
-    graph.features = np.concatenate([*graph.features.rows])  # type: ignore[union-attr]
-    return graph
+    return joined(next(iter(parts.values())), nodes, edges, Scratch())

@@ -8,7 +8,7 @@ import torch
 
 from magna_scale.errors import InputError
 from magna_scale.graph.source import SPLITS
-from magna_scale.readers.splitting import hashed_split
+from magna_scale.readers.splitting import hashed_split, validating_on_train
 from magna_scale.readers.tables.options import Tables
 
 SPELLINGS = {"train": ("train", "training"), "valid": ("val", "valid", "validation"), "test": ("test", "testing")}
@@ -41,8 +41,12 @@ def read_splits(store: Any, labelled: np.ndarray, tables: Tables) -> dict[str, n
     masks = _given_masks(store, len(labelled))
     if not masks:
         _check_no_other_split(store)
-        sides = hashed_split(range(len(labelled)), tables.split_seed, tables.valid_share, tables.test_share)
+        sides = hashed_split(range(len(labelled)), *tables.hash_keys)
         masks = {split: sides == side for side, split in enumerate(SPLITS)}
+    elif masks.keys() == {"train", "test"}:
+        masks["valid"] = masks["train"].copy()
+        masks["valid"][masks["train"]] = validating_on_train(np.flatnonzero(masks["train"]), *tables.hash_keys) == 1
+        masks["train"] &= ~masks["valid"]
     return {split: np.flatnonzero(masks.get(split, False) & labelled) for split in SPLITS}
 
 

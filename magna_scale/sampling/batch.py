@@ -11,7 +11,7 @@ from torch import Tensor
 from magna_scale.graph.graph import Graph
 from magna_scale.nn.edges import edge_keywords
 from magna_scale.ops.adjacency import Adjacency
-from magna_scale.ops.sparse import moved
+from magna_scale.ops.sparse import entry_rows, moved
 from magna_scale.sampling.subgraph import Subgraph
 
 if TYPE_CHECKING:
@@ -99,9 +99,8 @@ def hide_labels(batch: "Data", share: float, graph: Graph) -> None:
     shown = torch.rand(batch.batch_size, generator=generator, device=device) >= share
     first = graph.num_inputs - graph.task.width
     if batch.x.is_sparse_csr:
-        rowptr = batch.x.crow_indices()
         col = batch.x.col_indices()
-        rows = torch.searchsorted(rowptr, torch.arange(len(col), dtype=rowptr.dtype, device=device), right=True) - 1
+        rows = entry_rows(batch.x)
         kept = torch.cat([shown, shown.new_ones(len(batch.x) - len(shown))])
         batch.x.values().mul_(kept.index_select(0, rows) | (col < first))
     else:

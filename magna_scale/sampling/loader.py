@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from magna_scale.graph.graph import Graph
-from magna_scale.ops.sparse import if_sparse
+from magna_scale.ops.sparse import if_sparse, moved
 from magna_scale.sampling.batch import BatchBuilder, PendingBatch, hide_labels
 from magna_scale.sampling.prefetch import prefetch
 from magna_scale.sampling.sampler import Sampler
@@ -117,7 +117,7 @@ class BatchLoader:
             batch.padding = position >= self.num_batches
             if self.hidden_share is not None:
                 if self.method.constant:
-                    batch.x = batch.x.clone()
+                    batch.x = moved(batch.x, torch.clone)
                     batch.y = batch.y.clone()
                 hide_labels(batch, self.hidden_share, self.graph)
             yield batch
@@ -130,8 +130,8 @@ class BatchLoader:
             return self._draw(positions)
         missing = [position for position in positions if position not in self._kept]
         for position, batch in zip(missing, self._draw(missing) if missing else [], strict=True):
-            if batch.x.is_cpu and self.hidden_share is None:
-                batch.x_sparse = if_sparse(batch.x)
+            if self.hidden_share is None:
+                _prepare_constant(batch, self.graph)
             self._kept[position] = batch
         return (copy.copy(self._kept[position]) for position in positions)
 
@@ -167,3 +167,16 @@ class BatchLoader:
         if position >= self.num_batches:
             subgraph = subgraph._replace(num_seeds=0, cut=0)
         return self.builder.start(subgraph), subgraph.cut
+
+
+def _prepare_constant(batch: "Data", graph: Graph) -> None:
+    """Let a batch that comes in every step be scaled once, and give it a sparse twin of x if that is quicker."""
+    x = batch.x
+    vars(x)["scaled"] = {}
+    if x.is_cpu and not x.is_sparse_csr:
+        scaler = graph.scaler
+        sparse = if_sparse(x, (x != 0) if scaler is None else (x != 0) | (scaler.nodes(x) != 0))
+        if sparse is not None:
+            vars(x)["scaled"] = {}
+            vars(sparse).update(scaled={}, lists_zeros_of=scaler and scaler.shifted.tobytes())
+            batch.x_sparse = sparse

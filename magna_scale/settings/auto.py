@@ -167,7 +167,7 @@ def _filled_features(graph: Graph) -> float:
     store = graph.store
     nodes = store.visible_nodes().nonzero()[0]
     sample = nodes[:: math.ceil(len(nodes) / SAMPLE_ROWS)]
-    entries = np.count_nonzero(store.features[sample])
+    entries = np.count_nonzero(store.dense.rows(sample))
     if store.sparse is not None:
         entries += store.sparse.rows(sample).nnz
     return entries / len(sample)

@@ -26,7 +26,7 @@ class DataSettings:
 
     Args:
         dataset: demo, ogbn-arxiv, ogbn-products, ogbn-proteins, ogbn-papers100M, ogbn-mag, cora, citeseer,
-            pubmed, or a folder with a nodes and an edges table.
+            pubmed, a folder with a nodes and an edges table, or a file that holds both.
         task: multiclass for one class a node, multilabel for any number of labels, or regression for numbers.
             null is a named dataset's or a checkpoint's own, and otherwise multiclass.
         tables: How to read such a folder.
@@ -42,8 +42,8 @@ class DataSettings:
         label_input: Give the network each training node's label, one-hot, after its features.
         hidden_share: With label_input, the share of a step's seeds whose labels are hidden. Only they have a
             loss.
-        standardize: Scale each feature to mean 0 and deviation 1 over the training nodes. null follows a checkpoint,
-            and otherwise scales tables.
+        standardize: Let the network scale each feature to mean 0 and deviation 1 over the training nodes, and a
+            table's numbers by their quantiles. null follows a checkpoint, and otherwise scales tables.
         keep_zeros: With standardize, a column of 0 and 1 stays as it is, and one that is mostly 0 is only divided
             by the typical size of its other values.
         feature_power: Then raise each feature to this power, keeping its sign. 0.5 damps large word counts.

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from magna_scale.errors import InputError
 from magna_scale.graph.encoding import Encoding
@@ -11,6 +12,9 @@ from magna_scale.graph.source import Source
 from magna_scale.graph.staging import staged
 from magna_scale.graph.store import Store
 from magna_scale.readers.datasets import open_store
+from magna_scale.readers.memory import MemorySource
+from magna_scale.readers.pyg import DataSource
+from magna_scale.readers.tables.source import TableSource, tables_in_memory
 from magna_scale.settings.data import DataSettings
 
 ALWAYS_VERIFIED = 128 * 10**6  # bytes. A larger store would slow every command, so `prepare` verifies it
@@ -26,6 +30,8 @@ def open_graph(data: DataSettings, trained: Encoding | None = None, store: Store
     stage_dir = None if data.stage_dir is None else Path(data.stage_dir)
     if store is None:
         store = store_of(data, data.source, encoding)
+    if not encoding.fitted and data.standardize is None:
+        encoding = replace(encoding, standardize=store.schema is not None)
     inductive = data.hides_held_out_nodes
     if inductive and not encoding.fitted and len(store.splits["train"]):  # held-out nodes must not shape it either
         encoding = replace(encoding.for_store(training_store(store)), fingerprint=store.fingerprint)
@@ -43,7 +49,6 @@ def store_of(data: DataSettings, source: Source | Path, encoding: Encoding) -> S
         encoding.symmetrize,
         encoding.use_features,
         encoding.schema,
-        encoding.fingerprint,
         feature_dtype=data.feature_dtype,
         memory=data.memory_bytes,
     )
@@ -60,8 +65,13 @@ def store_of(data: DataSettings, source: Source | Path, encoding: Encoding) -> S
     return store
 
 
-def convert(data: DataSettings, source: Source) -> Path:
-    """Store another source as these keys say, and return the path, which serves as a ``data.dataset``."""
+def convert(data: DataSettings, graph: Any, edge_features: bool = True, sparse: bool = True) -> Path:
+    """Store a graph that is in memory as these keys say, and return the path, which serves as a ``data.dataset``."""
+    tables = tables_in_memory(graph)
+    if tables is None:
+        source: Source = DataSource(graph, data.task, edge_features, sparse, data.tables)
+    else:
+        source = MemorySource(TableSource(tables, data.tables, data.use_features, task=data.task).read_in_memory())
     encoding = Encoding(symmetrize=data.symmetrize, use_features=data.use_features)
     return store_of(replace(data, stage_dir=None), source, encoding).path
 
@@ -70,7 +80,7 @@ def _with_choices(encoding: Encoding, data: DataSettings) -> Encoding:
     """A key that has its default follows the training."""
     choices = {name: value for name, value in data.choices().items() if value != getattr(Encoding, name)}
     if not encoding.fitted:
-        choices["standardize"] = data.reads_tables if data.standardize is None else data.standardize
+        choices["standardize"] = bool(data.standardize)
     elif data.standardize in (None, encoding.standardize):
         choices.pop("standardize", None)
     else:

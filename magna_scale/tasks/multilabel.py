@@ -79,6 +79,15 @@ class Multilabel(ColumnTask):
         sharpened = (probabilities.detach().mean(0).logit(SUREST) / temperature).sigmoid()
         return (probabilities - sharpened).square().sum() / len(passes) / self.width
 
+    def check_learnable(self, train: np.ndarray, dataset: str) -> None:
+        only_positive = (train == 1).any(axis=0) & ~(train == 0).any(axis=0) & np.isnan(train).any(axis=0)
+        if only_positive.any() or (train == 1).any() > (train == 0).any():
+            raise InputError(
+                f"In {dataset}, no node lacks the label {self.classes[only_positive.argmax()]!r} in training, "
+                "so nothing can be learnt. An empty cell or a negative number is unknown; write 0 for no."
+            )
+        super().check_learnable(train, dataset)
+
     def check_monitor(self, monitor: str, labels: np.ndarray, dataset: str) -> None:
         if monitor != "micro_f1" and not varies(labels):
             raise InputError(

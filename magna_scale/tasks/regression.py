@@ -11,6 +11,10 @@ from torch import Tensor
 from magna_scale.errors import InputError
 from magna_scale.tasks.task import ColumnTask, Metric, Tally, varies
 
+FAR = 1000  # deviations from 0
+HEAVY_SKEW = 1.5
+HEADROOM = 2  # how many times the largest training label an estimate may be
+
 
 def column_scores(tally: Tally) -> dict[str, Tensor]:
     """Each metric for each label, in the user's units. NaN where it is not defined."""
@@ -39,10 +43,16 @@ def _mean_over_columns(tally: Tally, name: str) -> float | None:
 
 @dataclass(frozen=True)
 class Regression(ColumnTask):
-    """``classes`` names the labels. The network sees and gives each less its ``mean`` and divided by its ``std``."""
+    """``classes`` names the labels. The network sees and gives each less its ``mean`` and divided by its ``std``.
+
+    Before that, a label with a ``unit`` above 0 is taken as asinh(label ÷ unit), which is its logarithm but near 0.
+    Its estimates stay between 0 and its ``ceiling``.
+    """
 
     mean: Sequence[float]
     std: Sequence[float]
+    unit: Sequence[float] = ()
+    ceiling: Sequence[float] = ()
 
     name: ClassVar[str] = "regression"
     has_probabilities: ClassVar[bool] = False
@@ -53,6 +63,9 @@ class Regression(ColumnTask):
     }
 
     def encode(self, labels: np.ndarray) -> np.ndarray:
+        if self.unit:
+            unit = np.array(self.unit)
+            labels = np.where(unit > 0, np.arcsinh(labels / np.where(unit > 0, unit, 1)), labels)
         return ((labels - np.array(self.mean)) / np.array(self.std)).astype(np.float32)
 
     def as_inputs(self, labels: np.ndarray) -> np.ndarray:
@@ -78,15 +91,32 @@ class Regression(ColumnTask):
             )
 
     def suited_monitor(self, train: np.ndarray, valid: np.ndarray) -> str:
+        """Of a heavy-tailed label, a few nodes would decide R²."""
+        if self.unit:
+            return "mae"
         return "r2" if varies(valid) else "rmse"
 
     def tally(self, outputs: Tensor, labels: Tensor) -> Tally:
         loss = self.loss(outputs, labels.to(outputs.device), 0, None).float()[None]
-        return {"loss": loss, "labels": labels, "outputs": outputs, "scale": torch.tensor([self.std])}
+        if not self.unit:
+            return {"loss": loss, "labels": labels, "outputs": outputs, "scale": torch.tensor([self.std])}
+        numbers = {"labels": self._decoded(labels.double()), "outputs": self.estimates(outputs.double())}
+        return {"loss": loss, "scale": torch.ones(1, self.width), **numbers}
 
     def estimates(self, outputs: Tensor) -> Tensor:
-        mean, std = torch.tensor([self.mean, self.std], dtype=outputs.dtype).to(outputs.device)
-        return outputs * std + mean
+        """In float64 where the labels lie so far from 0 that float32 would blur them."""
+        is_far = any(abs(mean) > FAR * std for mean, std in zip(self.mean, self.std, strict=True))
+        numbers = self._decoded(outputs.double() if is_far else outputs)
+        if not self.unit:
+            return numbers
+        ceiling = torch.tensor(self.ceiling, dtype=numbers.dtype).to(numbers.device)
+        return torch.where(ceiling > 0, numbers.clamp(min=0).minimum(ceiling), numbers)
+
+    def _decoded(self, rows: Tensor) -> Tensor:
+        scaling = [self.mean, self.std, self.unit or [0] * self.width]
+        mean, std, unit = torch.tensor(scaling, dtype=rows.dtype).to(rows.device)
+        rows = rows * std + mean
+        return torch.where(unit > 0, unit * rows.sinh(), rows) if self.unit else rows
 
     def to_spread(self, outputs: Tensor) -> Tensor:
         return outputs
@@ -106,10 +136,26 @@ class Regression(ColumnTask):
 
 
 def target_scaling(train: np.ndarray) -> tuple[tuple[float, ...], ...]:
-    """Each label's mean and deviation over the nodes that have it. A constant one has deviation 1."""
-    known = np.ma.masked_invalid(train.astype(np.float64))
-    mean, std = (np.ma.filled(each, 0) for each in (known.mean(axis=0), known.std(axis=0)))
-    return tuple(np.nan_to_num(mean).tolist()), tuple(np.where(std > 0, std, 1).tolist())
+    """The fields of a ``Regression``, from the nodes that have each label. A constant one has deviation 1."""
+    fields = []
+    for column in train.astype(np.float64).T:
+        known = column[~np.isnan(column)] if not np.isnan(column).all() else np.zeros(1)
+        unit = ceiling = 0.0
+        if _is_heavy_tailed(known):
+            unit = np.quantile(known[known > 0], 0.1)
+            ceiling = HEADROOM * known.max()
+            known = np.arcsinh(known / unit)
+        fields.append([known.mean(), known.std() or 1, unit, ceiling])
+    mean, std, units, ceilings = map(tuple, np.array(fields).reshape(-1, 4).T.tolist())
+    return (mean, std, units, ceilings) if any(units) else (mean, std)
+
+
+def _is_heavy_tailed(values: np.ndarray) -> bool:
+    """Whether none is negative, and they lean far to the right, with 0 within their spread."""
+    spread = values.std()
+    if values.min() < 0 or values.min() >= spread or len(np.unique(values)) < 10:
+        return False
+    return bool((((values - values.mean()) / spread) ** 3).mean() > HEAVY_SKEW)
 
 
 def _refuse(key: str) -> NoReturn:

@@ -9,7 +9,6 @@ from magna_scale.errors import InputError
 from magna_scale.graph.encoding import Encoding
 from magna_scale.graph.graph import Graph
 from magna_scale.inference.exact.in_memory import choose_route, is_plain_magna
-from magna_scale.inference.provenance import data_warnings
 from magna_scale.training.datamodule import GraphDataModule
 
 
@@ -22,19 +21,25 @@ def check_validation(network: nn.Module, data: GraphDataModule, monitor: str, wo
         choose_route(network, graph, len(nodes), data.chunk_size, data.budget(), world_size)
 
 
+def graph_of(loader: Any) -> Graph | None:
+    """That of a loader which was taken from a GraphDataModule."""
+    graph = getattr(getattr(loader, "request", loader), "graph", None)
+    return graph if isinstance(graph, Graph) else None
+
+
 def check_loaders(loaders: Any, trained: Encoding | None) -> None:
     """A data module follows the classifier's encoding. A loader that was taken from one beforehand could not."""
-    for loader in loaders if isinstance(loaders, list) else [loaders]:
-        graph = getattr(getattr(loader, "request", loader), "graph", None)
-        if trained is None or not trained.fitted or not isinstance(graph, Graph):
-            continue
+    for graph in filter(None, map(graph_of, loaders if isinstance(loaders, list) else [loaders])):
         own = graph.encoding
-        remedy = "Pass the GraphDataModule itself, which then follows the classifier."
-        unscaled = own.standardize < trained.standardize or own.normalize_rows < trained.normalize_rows
-        if unscaled or own.feature_power > trained.feature_power:
-            raise InputError(f"This loader leaves the features unscaled, and training scaled them. {remedy}")
-        if (own.scaling, own.feature_power, own.schema) != (trained.scaling, trained.feature_power, trained.schema):
-            raise InputError(f"This loader scales or numbers the graph otherwise than training did. {remedy}")
+        if (
+            trained is not None
+            and trained.fitted
+            and (own.schema, own.sparse_columns) != (trained.schema, trained.sparse_columns)
+        ):
+            raise InputError(
+                "This loader numbers the graph otherwise than training did. Pass the GraphDataModule itself, which "
+                "then follows the classifier."
+            )
 
 
 def check_batch(batch: Any) -> None:
@@ -67,5 +72,5 @@ def check_logits(logits: Any, rows: int, classes: int | None) -> None:
 def check_same_graph(graph: Graph, trained: Encoding | None) -> None:
     """``magna-scale fit`` refuses to resume on other data. With a Trainer of one's own, that may be meant."""
     if trained is not None and trained.fingerprint not in (None, graph.store.fingerprint):
-        doubts = "".join(f"; {doubt}" for doubt in data_warnings(graph))
+        doubts = "".join(f"; {doubt}" for doubt in graph.store.warnings)
         warnings.warn(f"Training continues on other data than the checkpoint was trained on{doubts}.", stacklevel=2)

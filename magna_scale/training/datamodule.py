@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
+from torch import nn
 
 from magna_scale import migrate
 from magna_scale.graph.encoding import Encoding
 from magna_scale.graph.graph import Graph
 from magna_scale.graph.store import Store
 from magna_scale.inference.evaluation import Request
-from magna_scale.inference.exact.budget import FLOAT, Budget, budget_of, free_gpu_bytes
-from magna_scale.readers.pyg import DataSource, check_not_scaled_twice, is_scaled
+from magna_scale.inference.exact.budget import Budget, budget_of, free_gpu_bytes
+from magna_scale.nn.scaling import attach_scaler, scaler_of
 from magna_scale.sampling.loader import BatchLoader
 from magna_scale.settings.data import DataSettings
 from magna_scale.settings.keys import Settings, prefixed
@@ -67,26 +68,22 @@ class GraphDataModule(DataSettings, LightningDataModule):
         self._trained: Encoding | None = None  # by which the graph is read, unless a running model has its own
         self._graph: Graph | None = None
         self._opened_with: Encoding | None = None
-        self._scaled = False  # whether the features come from ``to_data``, and are no longer raw
         self._agreed_gpu_bytes: int | None = None
         self._agreed_host_bytes: int | None = None
 
     @classmethod
-    def from_data(cls, data: "Data", *, edge_features: bool = True, sparse: bool = True, **options: Any) -> Self:
-        """Serve a PyG ``Data`` or ``HeteroData``. It is copied into a store, which checkpoints name as their dataset.
+    def from_data(cls, data: Any, *, edge_features: bool = True, sparse: bool = True, **options: Any) -> Self:
+        """Serve a graph that is in memory. It is copied into a store, which checkpoints name as their dataset.
 
         Args:
-            data: It has ``edge_index``, and any of ``x``, ``y``, ``edge_type``, ``edge_attr``, ``edge_weight`` and a
-                split. A negative class or label, or NaN, is none.
+            data: Tables by their names, a networkx graph, a ``HeteroData`` or a ``Data``. The last has ``edge_index``,
+                and any of ``x``, ``y``, ``edge_type``, ``edge_attr``, ``edge_weight`` and a split. A negative class or
+                label, or NaN, is none.
             edge_features: False leaves ``edge_attr`` and ``edge_weight`` out.
             sparse: False makes a sparse ``x`` dense.
             options: The constructor's. ``x`` is scaled only with ``standardize``.
         """
-        settings = cls(**options)
-        source = DataSource(data, settings.task, edge_features, sparse, settings.tables)
-        module = cls(str(convert(settings, source)), **options)
-        module._scaled = is_scaled(data)
-        return module
+        return cls(str(convert(cls(**options), data, edge_features, sparse)), **options)
 
     @property
     def graph(self) -> Graph:
@@ -95,10 +92,7 @@ class GraphDataModule(DataSettings, LightningDataModule):
         if self._graph is None or trained not in (self._graph.encoding, self._opened_with):
             if trained is None:
                 self.check_table_keys()
-            graph = open_graph(self, trained, self._reusable_store(trained))
-            if trained is not None and trained.fingerprint != graph.store.fingerprint:
-                check_not_scaled_twice(self._scaled, trained)
-            self._graph = graph
+            self._graph = open_graph(self, trained, self._reusable_store(trained))
             self._opened_with = trained
         return self._graph
 
@@ -191,19 +185,32 @@ class GraphDataModule(DataSettings, LightningDataModule):
         return self._evaluating(np.arange(self.graph.store.num_nodes), self.graph)
 
     def to_data(self) -> "Data":
-        """The whole graph, with ``x``, ``y``, ``edge_index`` and any ``edge_type`` and ``edge_attr``.
-
-        ``x`` and ``edge_attr`` are scaled by this module's settings and this graph's statistics, which need not be
-        a checkpoint's. If they are, the result has ``scaled``, and no trained model scales it again.
-        """
+        """The whole graph, with raw ``x``, ``y``, ``edge_index`` and any ``edge_type`` and ``edge_attr``."""
         from torch_geometric.data import Data
 
         graph = self.graph
         nodes = np.arange(graph.store.num_nodes)
         edge_index = graph.adjacency(typed=False).edge_index()
-        y = torch.from_numpy(graph.store.labels.astype(graph.task.dtype))
-        scaled = graph.encoding.scales or None
-        return Data(graph.features(nodes), edge_index, graph.edge_attr(), y, edge_type=graph.edge_type(), scaled=scaled)
+        labels = graph.store.labels
+        y = torch.from_numpy(labels.astype(labels.dtype if graph.task.name == "regression" else graph.task.dtype))
+        return Data(graph.features(nodes), edge_index, graph.edge_attr(), y, edge_type=graph.edge_type())
+
+    def add_scaling(self, network: nn.Module) -> nn.Module:
+        """Let a network scale this graph's raw features as the keys say, and return it. NodeModel does so itself."""
+        attach_scaler(network, self.graph.scaler)
+        return network
+
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        """Any other LightningModule than a NodeModel gets scaled batches, unless a network in it does the scaling."""
+        module = None if self.trainer is None else self.trainer.lightning_module
+        if module is None or hasattr(module, "trained_encoding") or isinstance(batch, ExactBatch):
+            return batch
+        scaler = self.graph.scaler
+        if scaler is not None and not any(map(scaler_of, module.modules())):
+            batch.x = scaler.nodes(batch.x)
+            if "edge_attr" in batch:
+                batch.edge_attr = scaler.edges(batch.edge_attr)
+        return batch
 
     def budget(self) -> Budget:
         """What exact evaluation may use."""
@@ -274,9 +281,9 @@ class GraphDataModule(DataSettings, LightningDataModule):
 
     def _resident_bytes(self) -> int:
         """What the features take, if they belong on the GPU. Only batches make it worth putting them there."""
-        needed = FLOAT * self.graph.store.num_nodes * self.graph.num_inputs
+        needed = np.dtype(self.graph.dtype).itemsize * self.graph.store.num_nodes * self.graph.num_inputs
         wanted = self.features_on_gpu
         if wanted is None:  # the full graph's one batch holds them all anyway
             wanted = not self.sampler.constant and 4 * needed < self._free_gpu_bytes()
         batches = self.evaluation == "sampled" or (self.trainer is not None and self.trainer.state.fn == "fit")
-        return needed if wanted and batches and self.graph.store.sparse is None else 0
+        return needed if wanted and batches and not self.graph.is_sparse else 0

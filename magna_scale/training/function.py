@@ -1,4 +1,4 @@
-"""``magna_scale.fit``: training from Python, on a dataset or a PyG ``Data``."""
+"""``magna_scale.fit``: training from Python, on a dataset or a graph in memory."""
 
 import os
 import signal
@@ -15,7 +15,7 @@ from magna_scale.formats.config_files import read_config
 from magna_scale.inference.predictor import Predictor, load
 from magna_scale.job.ranks import bounded_exit_on_failure
 from magna_scale.job.signals import Interrupted, StopRequests
-from magna_scale.readers.pyg import DataSource
+from magna_scale.readers.tables.source import tables_in_memory
 from magna_scale.settings.layers import overrides_layer, take_keys
 from magna_scale.settings.open_graph import convert
 from magna_scale.settings.resolve import data_settings, resolve
@@ -25,7 +25,7 @@ from magna_scale.training.fit import fit as fit_run
 
 
 def fit(
-    graph: str | os.PathLike | Data,
+    graph: Any,
     run_dir: str | os.PathLike | None = None,
     config: str | os.PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -33,13 +33,17 @@ def fit(
     """Train as ``magna-scale fit`` does, and return the predictor of the best checkpoint, on the CPU.
 
     Args:
-        graph: A folder of tables, a dataset's name, or a PyG ``Data`` or ``HeteroData`` with raw features.
+        graph: A folder of tables or a dataset's name; tables of pandas, Polars or Arrow in a dictionary, under the
+            names that their files would have; a networkx graph; or a PyG ``Data`` or ``HeteroData`` with raw features.
         run_dir: The run directory. The same call continues its run. None makes a new one under ``runs/``.
         config: A YAML file or a recipe's name.
         overrides: Keys of a config with their values, such as ``{"trainer.max_epochs": 50}``. They win over ``config``.
     """
-    if not isinstance(graph, str | os.PathLike | Data | HeteroData):
-        raise InputError(f"graph is a {type(graph).__name__}; give a folder of tables, a dataset's name or a PyG Data.")
+    if not isinstance(graph, str | os.PathLike | Data | HeteroData) and tables_in_memory(graph) is None:
+        raise InputError(
+            f"graph is a {type(graph).__name__}; give a folder of tables, a dataset's name, a dictionary of tables, "
+            "a networkx graph or a PyG Data."
+        )
     # Lightning starts further ranks by running the whole program again, which nobody expects of a function.
     layers: list[dict[str, Any]] = [{"trainer.devices": 1} if launched_ranks() == 1 else {}]
     if config is not None:
@@ -55,9 +59,8 @@ def fit(
         )
     try:
         with _keeping_random_state(), printing_messages(), closing(StopRequests()) as requests:
-            if isinstance(graph, Data | HeteroData):
-                data = data_settings(settings)
-                graph = convert(data, DataSource(graph, data.task, tables=data.tables))
+            if not isinstance(graph, str | os.PathLike):
+                graph = convert(data_settings(settings), graph)
             with bounded_exit_on_failure():
                 run = fit_run([*layers, {"data.dataset": os.fspath(graph)}], requests, **options)
     except Interrupted as stop:

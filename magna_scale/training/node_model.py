@@ -15,12 +15,14 @@ from torch.nn.parameter import is_lazy
 from magna_scale.errors import InputError
 from magna_scale.formats.checkpoint import KEY, Checkpoint, check_undamaged, write_entry
 from magna_scale.graph.encoding import Encoding
+from magna_scale.graph.scaling import scaler_for
 from magna_scale.graph.seen import SeenNodes, check_unseen, seen_nodes
 from magna_scale.inference.evaluation import Outputs, Request, at_least_float32, evaluate
 from magna_scale.inference.exact.in_memory import is_plain_magna
 from magna_scale.job.ranks import Ranks
 from magna_scale.nn.edges import edge_keywords
 from magna_scale.nn.networks import build_network, check_weights, edge_dim_of, is_ours, named_like, uncompiled
+from magna_scale.nn.scaling import as_argument, attach_scaler, restore_scaler, scaler_of
 from magna_scale.ops.native.jit import opaque
 from magna_scale.sampling.loader import BatchLoader
 from magna_scale.settings.keys import DEFAULT_LR, Settings, prefixed, section_of
@@ -30,7 +32,14 @@ from magna_scale.settings.sections import ModelSettings
 from magna_scale.tasks.multiclass import Multiclass
 from magna_scale.tasks.scores import METRICS, joined, scores_of, tallies_of
 from magna_scale.tasks.task import Scores, Tally, Task
-from magna_scale.training.checks import check_batch, check_loaders, check_logits, check_same_graph, check_validation
+from magna_scale.training.checks import (
+    check_batch,
+    check_loaders,
+    check_logits,
+    check_same_graph,
+    check_validation,
+    graph_of,
+)
 from magna_scale.training.datamodule import ExactBatch, GraphDataModule
 from magna_scale.training.epoch_loss import EpochLoss, all_reduce_sum
 from magna_scale.training.lightning_internals import is_handing_back, load_training_data_again, trainer_checkpoint
@@ -61,7 +70,7 @@ class NodeModel(LightningModule):
         self.network = network
         self.make_optimizer = optimizer or partial(torch.optim.AdamW, lr=DEFAULT_LR)
         self.make_scheduler = lr_scheduler
-        self.trained_encoding: Encoding | None = None  # of the training graph, which a GraphDataModule then follows
+        self._encoding: Encoding | None = None
         self._seen: list[SeenNodes] = []  # of each graph that these weights were trained on
         self._seen_by: list[float] = []  # the first of those weights
         self._random_states: list[Tensor] = []  # the caller's, on the CPU and the GPUs, while the steps seed torch
@@ -70,6 +79,17 @@ class NodeModel(LightningModule):
         self._weights: Tensor | None = None
         self._epoch_loss = EpochLoss()
         self._step_loss: tuple[Tensor, Tensor] | None = None
+
+    @property
+    def trained_encoding(self) -> Encoding | None:
+        """Of the training graph. A GraphDataModule then follows it, and the network has its scaler."""
+        return self._encoding
+
+    @trained_encoding.setter
+    def trained_encoding(self, encoding: Encoding | None) -> None:
+        self._encoding = encoding
+        if encoding is not None and (encoding.fitted or encoding.scales):
+            attach_scaler(self.network, scaler_for(encoding))
 
     def forward(
         self, x: Tensor, edge_index: Any, edge_type: Tensor | None = None, edge_attr: Tensor | None = None
@@ -113,7 +133,8 @@ class NodeModel(LightningModule):
         if data is None:
             if self.options.class_weights is not None:
                 raise InputError("class_weights takes the classes from a GraphDataModule; train with one.")
-            self.trained_encoding = None
+            if self.trained_encoding is not None and not self.trained_encoding.scales:
+                self.trained_encoding = None
             return
         graph = data.graph
         if self.trainer.ckpt_path is not None and self.trainer.is_global_zero:
@@ -130,7 +151,7 @@ class NodeModel(LightningModule):
 
     def on_train_start(self) -> None:
         loader = self.trainer.train_dataloader
-        if self.trained_encoding is None and isinstance(loader, BatchLoader):
+        if self._data() is None and isinstance(loader, BatchLoader):
             self.trained_encoding = loader.graph.encoding
         self._random_states = [torch.get_rng_state()]
         if self.device.type == "cuda":
@@ -254,7 +275,9 @@ class NodeModel(LightningModule):
             self.trained_encoding = Encoding(**learnt["encoding"])
             self._seen = learnt["seen"]
             self._seen_by = _first_weights(state_dict)
-        return super().load_state_dict(named_like(state_dict, self.state_dict()), *args, **kwargs)
+        weights = named_like(state_dict, self.state_dict())
+        restore_scaler(self.network, weights, "network.")
+        return super().load_state_dict(weights, *args, **kwargs)
 
     def _settings(self) -> Settings:
         """The ``model`` keys that build this again. Only this package's own networks can tell their arguments."""
@@ -296,11 +319,16 @@ class NodeModel(LightningModule):
 
     def _begin_evaluation(self, loaders: Any) -> None:
         self._tallies = []
-        if self._data() is None:
+        data = self._data()
+        if data is None:
             check_loaders(loaders, self.trained_encoding)
+        graph = graph_of(loaders) if data is None else data.graph
+        follows_training = data is not None and self.trained_encoding is not None and self.trained_encoding.fitted
+        if loaders is not None and graph is not None and (follows_training or scaler_of(self.network) is None):
+            attach_scaler(self.network, graph.scaler)
 
     def _logits(self, batch: Any, rows: int) -> Tensor:
-        x = batch.x.to(next(self.parameters()).dtype)
+        x = as_argument(self.network, batch.x)
         edge_type = batch.get("edge_type")
         extras = {"edge_attr": batch.edge_attr} if "edge_attr" in batch and edge_dim_of(self.network) else {}
         unchanged = type(self).forward is NodeModel.forward
@@ -384,4 +412,5 @@ def _first_weights(state: Mapping[str, Any]) -> list[float]:
 
 def _takes_sparse(network: nn.Module, x: Tensor) -> bool:
     """Only this package's own networks do, and only in full precision."""
-    return is_ours(network) and x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    full_precision = next(network.parameters()).dtype == torch.float32
+    return is_ours(network) and x.is_cpu and full_precision and not torch.is_autocast_enabled("cpu")

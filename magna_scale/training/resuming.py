@@ -3,20 +3,16 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from magna_scale.errors import InputError, listing
 from magna_scale.formats.checkpoint import Checkpoint, DamagedCheckpoint, check_undamaged
 from magna_scale.formats.run_directory import RunDirectory
-from magna_scale.graph.encoding import Encoding
 from magna_scale.graph.graph import Graph
-from magna_scale.graph.schema import Schema
+from magna_scale.graph.schema import Schema, column_key, edge_features
 from magna_scale.graph.store import Store
 from magna_scale.readers.datasets import find_store, stores_with
-from magna_scale.readers.tables.options import HASH_KEYS, Tables
 from magna_scale.readers.tables.source import TableSource
-from magna_scale.readers.tables.text import column_key
 from magna_scale.settings.data import DataSettings
 from magna_scale.settings.keys import Settings
 from magna_scale.settings.open_graph import open_graph, store_of
@@ -136,22 +132,11 @@ def _own_store(data: DataSettings, start: Checkpoint) -> Store | None:
         if store is not None and (not status["finished"] or source.was_read_earlier_into(store)):
             log.info("The run keeps its store, %s, whatever the tables now hold.", store.path)
             return store_of(data, store.path, start.encoding)
-    return _read_as_before(data, source, start.encoding) if schema and "offsets" not in schema else None
-
-
-def _read_as_before(data: DataSettings, source: TableSource, trained: Encoding) -> Store | None:
-    """The store of unchanged tables under a schema from before format 4, which was fitted on held-out nodes too."""
-    with suppress(InputError):
-        store = store_of(data, source, trained)
-        plain_split = replace(source.options, **{key: getattr(Tables, key) for key in HASH_KEYS})
-        fresh = store_of(data, replace(source, options=plain_split), replace(trained, schema=None))
-        if store.fingerprint == trained.fingerprint and _columns(fresh.schema) == _columns(trained.schema):
-            return store
+    if schema is not None and schema["version"] == 1:  # today's reader would fit other columns
+        with suppress(InputError):
+            store = store_of(data, source, start.encoding)
+            return store if store.fingerprint == start.fingerprint else None
     return None
-
-
-def _columns(schema: Schema | None) -> set[str]:
-    return {feature["name"] for feature in schema["features"] + schema.get("sparse", [])} if schema else set()
 
 
 def _fingerprint_of(path: Path) -> str | None:
@@ -199,8 +184,8 @@ def _renamed(before: Schema | None, after: Schema | None) -> Iterator[str]:
 def _names(schema: Schema) -> dict[str, list[str]]:
     return {
         "classes": list(map(str, schema["classes"])),
-        "edge features": list(map(column_key, schema.get("edge_columns", []))),
-        "relations": schema["relations"] or [],
+        "edge features": [column_key(feature["name"]) for feature in edge_features(schema)],
+        "relations": [name for each in schema["edge_types"].values() for name in each["relations"] or ()],
         "features": [column_key(feature["name"]) for feature in schema["features"]],
-        "categories": [name for feature in schema["features"] for name in feature["categories"]],
+        "categories": [name for feature in schema["features"] for name in feature.get("categories", ())],
     }

@@ -3,13 +3,12 @@
 import logging
 from pathlib import Path
 
-from magna_scale.readers.datasets import LEAST_MEMORY
-from magna_scale.readers.tables.options import TableError
-from magna_scale.readers.tables.problems import all_problems, unused_note
+from magna_scale.errors import TableError, listing
 from magna_scale.readers.tables.source import TableSource
 from magna_scale.settings.open_graph import open_graph
 from magna_scale.settings.resolve import Layers, data_settings, resolve
 from magna_scale.workflows.scoring import parser_for
+from magna_scale.workflows.table_problems import all_problems
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +32,14 @@ def prepare(layers: Layers, *, download_only: bool = False) -> None:
     except TableError as error:
         if not isinstance(source, TableSource):
             raise
-        raise all_problems(source, error, Path(data.store_dir), max(data.memory_bytes, LEAST_MEMORY)) from error
+        raise all_problems(data, error) from error
     store = graph.store
     store.verify()
     if len(store.splits["train"]):
         graph.training_labels()
     graph.visible_to("valid")
     data.sampler.prepare(graph.visible_to("train").store)
-    unused = unused_note(source) if isinstance(source, TableSource) else []
+    spare = source.layout.unused_files() if isinstance(source, TableSource) else []
+    unused = [f"Files in the folder that are not used: {listing(path.name for path in spare)}"] if spare else []
     lines = [store.summary(), *store.notes, *unused, "Every byte of the store is verified.", f"Store: {store.path}"]
     log.info("\n".join(lines))

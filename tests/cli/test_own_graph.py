@@ -122,13 +122,13 @@ def test_users_text_stays_text():
     nodes, edges = learnable(classes=classes)
     names = ["=1+1", "@a", "-5", "<script>", "007", "two\nlines"]
     save(nodes + [{**nodes[0], "id": name} for name in names], edges)
-    run(FIT)
+    run(f"{FIT} --data.tables.match_case true")
     for out in ("out.csv", "out.parquet"):
         run(f"predict {BEST} --out {out}")
     rows, exact = read_csv("out.csv"), by_id("out.parquet")
     assert [row["node_id"] for row in rows[400:]] == ["'=1+1", "'@a", *names[2:]]
     assert "'=cmd()" in {row["prediction"] for row in rows}
-    assert list(rows[0])[2:] == [f"probability_{number}_{name}" for number, name in enumerate(sorted(classes))]
+    assert list(rows[0])[2:-1] == [f"probability_{number}_{name}" for number, name in enumerate(sorted(classes))]
     assert list(exact)[400:] == names
     assert {row["prediction"] for row in exact.values()} <= set(classes)
     for node, shown in [("<script>", "&lt;script&gt;"), ("007", "007")]:

@@ -53,8 +53,7 @@ def fit_as_the_first_reader(monkeypatch, folder=".", finished=True):
     monkeypatch.chdir(folder)
     np.save("graph/features.npy", 1.7e9 + np.arange(60)[:, None])
     with monkeypatch.context() as earlier:
-        earlier.setattr("magna_scale.readers.tables.features.subtract_offsets", lambda *_: None)
-        earlier.setattr(source.TableSource, "signature", lambda self: self.earlier_signatures()[0])
+        earlier.setattr("magna_scale.columns.column.offsets_of", lambda values: np.zeros(values.shape[1]))
         earlier.setattr(source, "READER_VERSION", 1)
         run(FIT) if finished else run(f"{FIT} {hook('Signal', name='SIGTERM', step=1)}", status=143)
     return checkpoint("run")["magna_scale"]["fingerprint"]
@@ -159,7 +158,7 @@ def test_an_absurd_cell_is_blamed_instead_of_the_learning_rate(capsys):
     nodes[1]["rate"] = 1e30
     write_rows("graph/nodes.csv", nodes)
     write_rows("graph/edges.csv", edges)
-    run(FIT, status=2)
+    run(f"{FIT} --data.standardize false", status=2)
     assert "column 'rate' of graph holds 1e+30 for node 'n1'" in capsys.readouterr().err
 
 

@@ -47,7 +47,7 @@ def test_a_run_of_format_1_scores_as_it_did_and_continues():
 def test_a_store_of_format_2_opens():
     store = Store(V2 / "store")  # of the tables in table_files.py
     assert store.ids().tolist() == ["007", "7", "é北", 'a,"b', "x"]
-    assert (store.classes, store.schema["relations"]) == (["cat", "dog"], ["hates", "likes"])
+    assert (store.classes, store.schema["edge_types"][""]["relations"]) == (["cat", "dog"], ["hates", "likes"])
     assert store.fingerprint == "cd28cc458fb541c6db724de6d9caf332"
     store.verify()
     assert read(write()).fingerprint == store.fingerprint

@@ -204,7 +204,9 @@ def test_float16_features_are_the_rounded_ones_in_a_store_of_their_own():
     nodes = np.array([5, 3, 5999, 3])
     assert torch.equal(half.graph.features(nodes), whole.graph.features(nodes).half().float())
     scaled = GraphDataModule(feature_dtype="float16", standardize=True).graph
-    np.testing.assert_allclose(scaled.features(scaled.store.splits["train"]).std(0, correction=0), 1, rtol=1e-4)
+    np.testing.assert_allclose(
+        scaled.scaler.nodes(scaled.features(scaled.split("train"))).std(0, correction=0), 1, rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ import torch
 from commands import SMALL, TIMEOUT, run
 from forks import SERVER, fork_call
 from ogb_files import NODES, edit_text, write_ogb, write_table
+from table_files import scaled
 
 from magna_scale import GraphDataModule
 from magna_scale.errors import InputError
@@ -59,8 +60,8 @@ def test_standardising_uses_the_training_nodes_alone(tmp_path):
     _, tables = write_ogb(tmp_path)
     raw, train = tables["node-feat"], tables["train"]
     expected = (raw - raw[train].mean(0)) / np.array([*raw[train].std(0)[:5], 1])
-    graph = GraphDataModule("ogbn-arxiv", root=tmp_path, standardize=True).graph
-    np.testing.assert_allclose(graph.features(np.arange(NODES)), expected, atol=1e-5)
+    graph = GraphDataModule("ogbn-arxiv", root=tmp_path, standardize=True)
+    np.testing.assert_allclose(scaled(graph).x, expected, atol=1e-5)
 
 
 def test_a_store_is_mapped_reused_and_never_changed(tmp_path):

@@ -87,12 +87,12 @@ def test_the_data_frame_is_the_commands_csv_file(runs):
     run(f"predict {QUIET} --ckpt_path {runs}/plain/checkpoints/best.ckpt --embeddings --out out.csv")
     found = magna_scale.load(runs / "plain/checkpoints/best.ckpt").predict(embeddings=True)
     pd.testing.assert_frame_equal(found.to_pandas(), pd.read_csv("out.csv"), check_dtype=False)
-    assert magna_scale.load(runs / "plain").predict(nodes=[]).to_pandas().shape == (0, 4)
+    assert magna_scale.load(runs / "plain").predict(nodes=[]).to_pandas().shape == (0, 5)
 
 
 def test_gaps_in_a_data_are_filled_as_in_training(runs):
     predictor, data = magna_scale.load(runs / "plain"), as_data(runs)
-    data.x[7, 0] = predictor.encoding.schema["means"][0]
+    data.x[7, 0] = predictor.encoding.schema["features"][0]["fill"][0]
     expected = predictor.predict(data).probabilities
     data.x[7, 0] = torch.nan
     np.testing.assert_array_equal(predictor.predict(data).probabilities, expected)

@@ -123,16 +123,16 @@ def test_a_baseline_equals_pygs_model(name, training, monkeypatch):
 def test_sparse_features_give_the_same_outputs_and_gradients(kind):
     network, edge_index = kind(40, 16, 2, 3).eval(), torch.randint(30, (2, 90))
     x, results = torch.randn(30, 40) * (torch.rand(30, 40) < 0.05), []
-    for features in (x, if_sparse(x)):
+    for features in (x, if_sparse(x, x != 0)):
         out = network(features, edge_index)
         results.append([out, *torch.autograd.grad(out.square().sum(), list(network.parameters()))])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
-    assert if_sparse(torch.randn(30, 40)) is None
+    assert if_sparse(x, x == 0) is None
 
 
 def test_dropout_of_sparse_features_drops_and_rescales_entries():
     x = (torch.rand(200, 500) < 0.1).float()
-    dropped = Dropout(0.75)(if_sparse(x)).to_dense()
+    dropped = Dropout(0.75)(if_sparse(x, x != 0)).to_dense()
     assert dropped[x == 0].unique().tolist() == [0]
     assert dropped[x == 1].unique().tolist() == [0, 4]
     assert dropped[x == 1].mean() == pytest.approx(1, abs=0.06)
@@ -148,7 +148,7 @@ def test_rows_are_normalised_and_label_columns_are_not(power):
     x = plain.to_data().x.numpy()
     x = np.sign(x) * abs(x) ** power
     x[:, :width] /= abs(x[:, :width]).sum(1, keepdims=True)
-    np.testing.assert_allclose(scaled.to_data().x, x, rtol=1e-6)
+    np.testing.assert_allclose(scaled.graph.scaler.nodes(scaled.to_data().x), x, rtol=1e-5)
 
 
 def test_a_full_batch_runs_validation_is_the_exact_one(real_data):

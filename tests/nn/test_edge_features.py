@@ -83,12 +83,11 @@ def test_columns_of_the_edge_table_stay_with_their_rows():
         tables = Tables(edge_columns=["Amount"], unknown_nodes="drop", **options)
         return GraphDataModule(table_files.write(edges=edges), tables=tables, symmetrize=False).graph.store
 
-    with pytest.raises(InputError, match=r"column 'amount' has a gap in row 4 .*fill_gaps"):
-        read()
+    assert stored_edges(read())[-1] == (4, 1, (5, 1))  # the median, and the mark of a gap
     assert stored_edges(read(fill_gaps="zero")) == [(0, 1, (0.5,)), (0, 1, (5,)), (0, 1, (5,)), (4, 1, (0,))]
     edges = edges.replace("x,7,,", "x,7,many,")
-    with pytest.raises(InputError, match="holds 'many', which is not a finite number"):
-        read(fill_gaps="mean")
+    with pytest.raises(InputError, match="holds 'many', which is not a number"):
+        read(number_columns=["amount"])
 
 
 def multigraph():
@@ -113,11 +112,11 @@ def test_two_ways_with_different_weights_stay_two_one_way_edges():
 
 
 @pytest.mark.parametrize("sampler", [NeighborSampler([2], 2), ClusterSampler(8, 1, "random")])
-def test_a_batch_has_all_parallel_edges_with_their_scaled_features(sampler):
+def test_a_batch_has_all_parallel_edges_with_their_features(sampler):
     data = GraphDataModule.from_data(multigraph(), edge_features=True, standardize=True)
     whole = data.to_data()
     visible = torch.isin(whole.edge_index, torch.tensor(data.graph.split("train"))).all(0)
-    torch.testing.assert_close(whole.edge_attr[visible].std(0, correction=0), torch.ones(2))
+    torch.testing.assert_close(data.graph.scaler.edges(whole.edge_attr)[visible].std(0, correction=0), torch.ones(2))
     for batch in BatchLoader(data.graph, sampler, data.graph.split("train"), seed=0):
         inside = torch.isin(whole.edge_index, batch.n_id).all(0)
         expected = torch.cat([whole.edge_index.T, whole.edge_attr], 1)[inside]

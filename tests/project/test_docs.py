@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import yaml
 from commands import QUIET, REPOSITORY, SMALL, predictions, read_json, run
 from ogb_files import write_ogb
 
@@ -58,10 +57,9 @@ def test_a_newcomer_gets_from_two_files_to_predictions():
     assert predictions("later.parquet")[-1][:2] == ("c01", "fraud")
 
 
-def test_prepare_prints_the_config_of_the_example(capsys):
+def test_files_of_other_shapes_need_only_their_label(capsys):
     run_commands("docs/own-graph.md", SHORTER)
-    printed = yaml.safe_load(capsys.readouterr().err.partition("as --config:\n\n")[2].partition("\n\n")[0])
-    assert printed["data"]["tables"] == yaml.safe_load(Path("examples/forum.yaml").read_text())["data"]["tables"]
+    assert blocks("docs/own-graph.md", "text")[0] in capsys.readouterr().out
     assert read_json("runs/forum/test.json")["accuracy"] > 0.9
 
 
@@ -69,7 +67,7 @@ def test_the_examples_of_other_inputs_and_tasks_run():
     assert blocks("docs/inputs.md", "yaml") == [Path("examples/market.yaml").read_text()]
     run_commands("docs/inputs.md", SHORTER)
     assert read_json("runs/town/test.json")["r2"] > 0.7
-    assert 700 < float(Path("rents.csv").read_text().split(",")[-1]) < 1200
+    assert 700 < float(Path("rents.csv").read_text().split(",")[-2]) < 1200
     assert Path("genres.csv").read_text().splitlines()[1].startswith('0,"[""action"", ""drama""]",')
     assert Path("users.csv").read_text().splitlines()[-1].startswith("199,user,stays,")
 

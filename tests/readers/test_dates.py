@@ -5,15 +5,22 @@ from types import SimpleNamespace
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from commands import QUIET, SMALL, read_json, run
-from table_files import read, warnings_of, write, write_rows
+from table_files import read, write, write_rows
 
 from magna_scale import ClusterSampler, FullGraphSampler, GraphDataModule, InputError, NeighborSampler, Tables
-from magna_scale.readers.tables.dates import date_features, parse
+from magna_scale.columns.cells import Cells, Conventions
+from magna_scale.columns.dates import date_format, parse_dates
 
 DAY, EVENING = (datetime(2024, 3, 5, *time, tzinfo=UTC).timestamp() for time in [(), (18, 30)])
+
+
+def parse(texts, day_first):
+    cells = Cells("on", pa.chunked_array([list(texts)]), "nodes", Conventions([], day_first=day_first))
+    return parse_dates(cells.values.combine_chunks(), date_format(cells))
 
 
 def test_the_spellings_that_people_use():
@@ -39,15 +46,17 @@ def test_the_spellings_that_people_use():
     evenings += ["2024-03-05 19:30:00.000 +0100 CET"]
     expected = dict.fromkeys(days, DAY) | dict.fromkeys(evenings, EVENING)
     assert {text: parse(np.array([text], object), True)[0] for text in expected} == expected
-    del expected["2024030500"]  # beside Unix times, it is one
-    assert dict(zip(expected, parse(np.array([*expected], object), True), strict=True)) == expected
+    written = {text: seconds for text, seconds in expected.items() if not text.replace(".0", "").isdecimal()}
+    assert dict(zip(written, parse(written, True), strict=True)) == written
     assert np.isnan(parse(np.array(["", "NaT", "NULL"], object), True)).all()
     wrong = ["2024-13-01", "2024/13/01", "31/02/2024", "03/15/2024", "24-03-05", "March 5", "12", "soon", "18:30"]
     wrong += ["5 March 2024 CET", "2024-03-05 13:30 EST+1"]
     assert np.isinf(parse(np.array(wrong, object), True)).all()
     months, spelled = (parse(np.array(each, object), None) for each in (["201105", "202403"], ["2011-05", "2024-03"]))
     assert months.tolist() == spelled.tolist() == [1304208000, 1709251200]
-    assert np.isinf(parse(np.array(["200101", "200201"], object), None)).all()  # they may be days of 2020
+    with pytest.raises(InputError, match="may be a month or a day"):
+        parse(["200101", "200201"], None)
+    assert parse(["-631152000", "86400", "946684800"], None).tolist() == [-631152000, 86400, 946684800]
     assert parse(np.array(["9999-12-31", "1650"], object), None).tolist() == [253402214400, -10098172800]
 
 
@@ -61,22 +70,23 @@ def test_the_column_tells_whether_the_day_comes_first():
     for store in [dated("05/03/2024", "25/03/2024"), dated("03/05/2024", "03/25/2024")]:
         np.testing.assert_array_equal(store.features, clean)
     np.testing.assert_array_equal(dated("05/03/2024", "01/01/2024", day_first=True).features[0, 1:], clean[0, 1:])
-    assert "'05-Mar-75' is 1975-03-05" in warnings_of(dated("05-Mar-75", "2024-03-05"))
+    assert (
+        parse(["05-Mar-50", "05-Mar-75", "05-Mar-05"], None).tolist()
+        == parse(["1950-03-05", "1975-03-05", "2005-03-05"], None).tolist()
+    )
     for cells, message in [
         (["05/03/2024", "01/01/2024"], "'05/03/2024', and no date shows.*day_first"),
         (["25/03/2024", "03/25/2024"], "day first in '25/03/2024', and the month in '03/25/2024'"),
-        (["2024-03-05", "yesterday"], "'yesterday', which is no date"),
-        (["2024-03-05", "2024-03-05 12:30 CST"], "the name CST does not settle its time zone"),
-        (["2024-03-05", ""], "has a gap"),
+        (["2024-03-05", "yesterday"], "'yesterday', which is not a date"),
+        (["2024-03-05", "2024-03-05 12:30 CST"], "12:30 CST.*zone as an offset"),
+        ([f"25/3/{year:02}" for year in range(0, 100, 10)], "leave the century in doubt"),
     ]:
         with pytest.raises(InputError, match=message):
             dated(*cells)
 
 
 def test_features_repeat_with_the_year_the_week_and_the_day():
-    start, week_later, year_later = date_features(
-        parse(np.array(["2022-01-03", "2022-01-10", "2023-01-03"], object), None), 0
-    )
+    start, week_later, year_later = dated("2022-01-03", "2022-01-10", "2023-01-03").features
     assert year_later[0] - start[0] == pytest.approx(1, abs=0.01)
     assert (start == week_later).tolist() == [False, False, True, True, False, True, True]
     assert (start == year_later).tolist() == [False, True, False, True, True, False, True]
@@ -86,7 +96,7 @@ def write_history(folder, count):
     """Every tenth node has no label."""
     days = np.datetime64("2020-01-01") + np.arange(count) // 2
     nodes = [
-        {"id": n, "label": "ab"[n % 2] * (n % 10 > 0), "x": n % 2, "tags": f"t{n % 7}", "on": days[n]}
+        {"id": n, "label": "ab"[n % 2] * (n % 10 > 0), "x": n % 3, "tags": f"t{n % 7}", "on": days[n]}
         for n in range(count)
     ]
     write_rows(f"{folder}/nodes.csv", nodes[::-1])

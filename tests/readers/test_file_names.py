@@ -27,7 +27,10 @@ def test_named_files_and_patterns_give_the_same_store(capsys):
     assert "Files in the folder that are not used: notes.md\n" in capsys.readouterr().out
     holds = Layout(Path("named"), Tables(**keys)).holds
     assert [holds(Path("named", name)) for name in ("people [2024].csv", "day-3.csv", "out.csv")] == [True, True, False]
-    for pattern, message in [("edges*", "nothing of that name. It holds notes.md"), ("../graph/edges.csv", "within")]:
+    for pattern, message in [
+        ("edges*", "nothing of that name. It holds links, notes.md"),
+        ("../graph/edges.csv", "within"),
+    ]:
         with pytest.raises(InputError, match=message):
             read("named", nodes=keys["nodes"], edges=pattern)
 
@@ -95,35 +98,38 @@ def printed_config(capsys, flags):
     return problems, config
 
 
-def test_prepare_lists_every_problem_and_a_config_that_is_accepted(capsys):
+def write_shop(links="u1 u2\nu2 u3\nu3 gone\n"):
     rows = [
-        f"u{n},{n % 3 or ''},{'rg'[n % 2]},word{n} and more,{n % 28 + 1:02}.01.2020,t{n};t{n + 1},{'ab'[n % 2]}\n"
+        f"u{n},{n % 3 or ''},{'rg'[n % 5 % 2]},word{n} and more,{n % 28 + 1:02}.01.2020,"
+        f"t{n % 9};t{n % 4},{'ab'[n % 2]}\n"
         for n in [*range(40), 0]
     ]
     Path("shop").mkdir()
     Path("shop/users.csv").write_text("user,size,colour,bio,joined,tags,class\n" + "".join(rows))
-    Path("shop/links.txt").write_text("# from to\nu1 u2\nu2 u3\nu3 gone\n")
+    Path("shop/links.txt").write_text(f"# from to\n{links}")
     Path("shop/words.json").write_text('{"u1": [3], "u2": [3], "u3": [3], "u4": [3]}')
-    problems, config = printed_config(capsys, "--data.dataset shop")
-    for words in ["no nodes table", "no edges table", "repeats an id", "'size' has a gap", "'bio' holds", "'gone'"]:
-        assert words in problems
-    for line in [
-        "category_columns: [colour]",
-        "text_columns: [bio]",
-        "date_columns: [joined]",
-        "token_columns: [tags]",
-    ]:
-        assert line in config
+
+
+def test_prepare_lists_every_problem_and_a_config_that_is_accepted(capsys):
+    write_shop()
+    problems, _ = printed_config(capsys, "--data.dataset shop --data.tables.label_column class")
+    assert "repeats an id" in problems
+    assert "'gone'" in problems
     run("prepare --config printed.yaml")
     printed = capsys.readouterr().out
-    assert "40 nodes" in printed
-    assert "4 directed edges" in printed
-    assert "words.json (1 tokens)" in printed
+    for words in ["40 nodes", "4 directed edges", "colour: category", "bio: text", "joined: date", "tags: tokens"]:
+        assert words in printed
+    assert "size: number, with gaps" in printed
+    assert "words.json: tokens, 1 values" in printed
 
 
-def test_a_problem_that_no_key_solves_ends_the_list(capsys):
-    write(nodes="name,label\n1,a\n2,a\n", edges="source,target\n1,2\n")
-    problems, config = printed_config(capsys, "--data.dataset graph")
-    assert "holds only 'a'" in problems
+@pytest.mark.parametrize(
+    ("flags", "problem"), [("", "no column 'label'"), ("--data.tables.label_column class", "names 'gone'")]
+)
+def test_prepare_guesses_no_label_and_drops_no_majority_of_the_rows(flags, problem, capsys):
+    write_shop("u1 u2\nu2 gone\nu3 gone\n")
+    problems, config = printed_config(capsys, f"--data.dataset shop {flags}")
+    assert problem in problems
     assert "gets as far as the last problem" in problems
-    assert "id_column: name" in config
+    assert "label_column" not in config or flags
+    assert "unknown_nodes" not in config

@@ -11,7 +11,7 @@ import yaml
 from commands import QUIET, SMALL, read_json, run
 from ogb_files import NODES, write_ogb
 from pretend_gpus import pretend_gpus
-from table_files import read, write_rows
+from table_files import read, scaled, write_rows
 from torch_geometric.data import HeteroData
 
 import magna_scale
@@ -53,9 +53,12 @@ def test_each_type_has_its_own_ids_columns_and_scaling():
     assert (store.type_starts, len(stored_edges(store))) == ([0, 90, 100, 102], 100)
     assert {("user", "13", "buys", "product", "3"), ("shop", "=s1", "sells", "product", "3")} < stored_edges(store)
     # age, price, three tags, three types
-    assert x[[91, 101]].tolist() == [[0, 1, 0, 1, 0, 0, 1, 0], [0, 0, 0, 0, 0, 0, 0, 1]]
+    assert x[[91, 101]].tolist() == [[0, 1100, 0, 1, 0, 0, 1, 0], [0, 0, 0, 0, 0, 0, 0, 1]]
     assert x[:90, 1:].unique(dim=0).tolist() == [[0, 0, 0, 0, 1, 0, 0]]
-    assert x[store.splits["train"].copy(), 0].mean().abs() < 1e-5
+    inputs = scaled(data).x.to_dense()
+    assert torch.equal(inputs[:90, 1:], x[:90, 1:])
+    assert inputs[store.splits["train"].copy(), 0].mean().abs() < 0.1
+    assert store.features.size == 90 + 10
 
 
 def test_every_command_speaks_of_the_users_ids_and_types(capsys):
@@ -112,7 +115,7 @@ def test_mistakes_name_the_type(capsys):
     problems, _, config = capsys.readouterr().err.partition("as --config:\n\n")
     assert "The keys of buys go under data.tables.edge_types.buys" in problems
     tables = yaml.safe_load(config)["data"]["tables"]
-    assert (tables["node_types"]["user"], read(**tables).num_nodes) == ({"fill_gaps": "mean"}, 101)
+    assert (tables["edge_types"]["buys"]["unknown_nodes"], read(**tables).num_nodes) == ("drop", 101)
 
 
 def hetero_data():
@@ -167,7 +170,7 @@ def test_mag_is_read_as_ogb_reads_it_and_scored_by_its_evaluator(tmp_path, monke
     folder, _ = write_ogb(tmp_path / "data", "ogbn-mag")
     store = GraphDataModule("ogbn-mag").graph.store
     np.save("text.npy", np.ones((NODES, 2)))
-    assert GraphDataModule("ogbn-mag", feature_file="text.npy").graph.store.features.sum(0).tolist() == [NODES] * 2
+    assert GraphDataModule("ogbn-mag", feature_file="text.npy").graph.store.features.tolist() == [1] * 2 * NODES
     run(f"fit --config mag/neighbor {QUIET} --trainer.max_epochs 1 --trainer.default_root_dir run"), run(f"test {BEST}")
     assert read_json("run/test.json")["ogb"]["acc"] == pytest.approx(read_json("run/test.json")["accuracy"])
 
@@ -184,6 +187,6 @@ def test_mag_is_read_as_ogb_reads_it_and_scored_by_its_evaluator(tmp_path, monke
         dict(zip(store.type_names(store.type_starts[:-1]), np.diff(store.type_starts), strict=True))
         == graph["num_nodes_dict"]
     )
-    np.testing.assert_array_equal(store.features[:NODES], graph["node_feat_dict"]["paper"])
+    np.testing.assert_array_equal(store.dense.rows(np.arange(NODES)), graph["node_feat_dict"]["paper"])
     np.testing.assert_array_equal(store.labels[:NODES], labels["paper"][:, 0])
     assert all(nodes.tolist() == sorted(splits[split]["paper"]) for split, nodes in store.splits.items())

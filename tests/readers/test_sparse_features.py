@@ -13,7 +13,7 @@ from commands import QUIET, SMALL, assert_same_run, hook, predictions, read_json
 from pretend_gpus import pretend_gpus
 from scipy.sparse import coo_array, csr_array, save_npz
 from sklearn.feature_extraction.text import TfidfVectorizer
-from table_files import learnable, read, warnings_of, write, write_rows
+from table_files import learnable, read, write, write_rows
 from torch_geometric.data import Data
 
 import magna_scale
@@ -29,7 +29,7 @@ def sparse_of(store):
 
 
 def with_cells(cells, **options):
-    splits = ["train"] * (len(cells) - 1) + ["test"]
+    splits = ["train"] * (len(cells) - 1) + ["valid"]
     write_rows("graph/nodes.csv", [{"id": n, "label": n % 2, "split": splits[n], "c": c} for n, c in enumerate(cells)])
     write_rows("graph/edges.csv", [{"source": 0, "target": 1}])
     return read(**options)
@@ -75,8 +75,7 @@ def test_files_of_tokens_and_of_matrices():
     store = read(features=["t.json", "dense-*.npy", "m.npz"], duplicate_ids="first")
     assert sparse_of(store).tolist() == [row + row for row in MARKS]
     assert store.features.tolist() == [[1, 1], [2, 2], [4, 4]]
-    assert "1 ids of t.json are no nodes, such as '9'" in warnings_of(store)
-    assert "1 nodes are not in t.json" in warnings_of(store)
+    assert "Nodes that are not in t.json: 1" in store.notes
     save_npz(f"{folder}/m.npz", csr_array(np.ones((3, 2))))
     np.savez(f"{folder}/other.npz", x=[1])
     Path(folder, "t.json").write_text('{"5": [0.5]}')
@@ -114,7 +113,7 @@ def encoded(monkeypatch):
             return np.array([[len(text), text.count("a")] for text in texts])
 
     monkeypatch.setitem(sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=Model))
-    monkeypatch.setattr("magna_scale.readers.tables.sentence_encoder.ROWS", 2)
+    monkeypatch.setattr("magna_scale.columns.text.ENCODED_ROWS", 2)
     return seen
 
 

@@ -19,7 +19,7 @@ from magna_scale import ClusterSampler, FullGraphSampler, GraphDataModule, Neigh
 
 def edges_of(store):
     ids, targets = store.ids(), np.repeat(np.arange(store.num_nodes), np.diff(store.rowptr))
-    types = [store.schema["relations"][number] for number in store.edge_type]
+    types = [store.schema["edge_types"][""]["relations"][number] for number in store.edge_type]
     return set(zip(ids[store.col], ids[targets], types, store.direction, strict=True))
 
 
@@ -70,12 +70,10 @@ def test_a_fault_beside_mixed_line_ends_is_named_in_the_users_file():
         read(write(edges=SAVED["mixed line ends"](EDGES) + "7,x,likes,twice\n"))
 
 
-def test_two_spellings_of_a_name_are_pointed_out():
-    assert not [note for note in read(write("clean")).notes if note.startswith("Warning")]
-    store = read(write(nodes=NODES + "y,Cat,train,1,1\n", edges=EDGES + "7,y,likes.\n"))
-    assert store.classes == ["Cat", "cat", "dog"]
-    assert "'label' of nodes.csv holds both 'Cat' and 'cat'" in store.notes[-2]
-    assert "'type' of edges.csv holds both 'likes' and 'likes.'" in store.notes[-1]
+def test_two_spellings_of_a_name_are_one_unless_case_is_to_matter():
+    write(nodes=NODES + "y,Cat,train,1,1\n", edges=EDGES + "7,y,LIKES\n")
+    assert (read().classes, read().num_edge_types) == (["cat", "dog"], 2)
+    assert (read(match_case=True).classes, read(match_case=True).num_edge_types) == (["Cat", "cat", "dog"], 3)
     with pytest.raises(ValueError, match="letter case or Unicode form"):
         read(write("decomposed", edges=EDGES.replace("é", "e\u0301")))
 
@@ -95,20 +93,6 @@ def test_whole_numbers_that_pandas_saved_beside_a_gap():
 def test_arrays_as_pandas_saves_them():
     store = read(write(nodes='id,label,v\n1,a,[ 1.  -2.5]\n2,b,"[3e+01\n 4]"\n', edges="source,target\n"))
     assert store.features.tolist() == [[1, -2.5], [30, 4]]
-
-
-@pytest.mark.parametrize(
-    ("nodes", "settings", "warning"),
-    [
-        (NODES.replace("x,,", "x,-1,"), {}, "-1 counts as a class"),
-        (NODES, {"unlabelled": ["unknown"]}, "names 'unknown', which is no node's label"),
-        (NODES.replace("age", "train_mask"), {}, "column 'train_mask' counts as a feature"),
-        (NODES + "".join(f"{n},{n}.5,,1,1\n" for n in range(10, 40)), {}, "34 labels fall into 32 classes"),
-    ],
-)
-def test_a_likely_mistake_gets_a_warning(nodes, settings, warning):
-    (note,) = (note for note in read(write(nodes=nodes), **settings).notes if note.startswith("Warning"))
-    assert warning in note
 
 
 def test_not_every_edge_is_dropped():
@@ -153,7 +137,7 @@ def test_other_names_categories_lists_and_a_feature_file():
     names = {"id_column": "user_id", "label_column": "kind'; --", "source_column": "from", "target_column": "to"}
     store = read(**names, ignore_columns=["Name"], category_columns=["land"], valid_share=0, test_share=0)
     assert store.features.tolist() == [[0, 1, 1, 2, 1, 7], [1, 0, 3, 4, 0, 8]]
-    assert {"Node columns not used: name", "Edge columns not used: weight"} <= set(store.notes)
+    assert {"Node columns left out: name (ignored)", "Edge columns left out: weight (constant)"} <= set(store.notes)
 
 
 @pytest.mark.parametrize(
@@ -179,23 +163,14 @@ def test_other_names_categories_lists_and_a_feature_file():
         ),
         (
             {"nodes": NODES.replace(",3,", ",old,")},
-            r"nodes.csv: column 'age' holds 'old' for node 'é北'.*category_columns or .*ignore_columns",
+            r"nodes.csv: column 'age' holds 'old', which is not a number.*category_columns or .*ignore_columns",
             {"ignore_columns": ["age"]},
             lambda store: store.num_features == 1,
         ),
-        *(
-            (
-                {"nodes": NODES.replace(",3,", f",{gap},")},
-                r"nodes.csv: column 'age' has a gap for node 'é北'.*fill_gaps",
-                {"fill_gaps": "mean"},
-                lambda store: store.features[2, 0] == 1.5,
-            )
-            for gap in ("", "NA", "NaN")
-        ),
         (
-            {"nodes": NODES.replace("x,,", "x,NA,")},
-            "column 'label' holds 'NA'.*unlabelled",
-            {"unlabelled": ["NA"]},
+            {"nodes": NODES.replace("x,,", "x,None,")},
+            "column 'label' holds 'None'.*unlabelled",
+            {"unlabelled": ["None"]},
             lambda store: store.labels.tolist() == [0, 1, 0, 1, -1],
         ),
         (
@@ -216,23 +191,29 @@ def test_a_doubt_is_refused_with_the_setting_that_accepts_it(tables, message, se
 @pytest.mark.parametrize(
     ("tables", "message"),
     [
-        ({"nodes": NODES.replace("id,", "key,")}, "no header with a column 'id'.*key, label.*id_column"),
+        ({"nodes": "key,label\nu,a\nv,b\n"}, "no column 'id'.*id_column to one of: key, label"),
         ({"nodes": NODES.replace("label", "y")}, "no column 'label'.*label_column to one of: id, y"),
         ({"nodes": NODES.replace("score", "Age")}, "two columns named 'Age'"),
-        ({"nodes": NODES.replace("test", "dev")}, "column 'split' holds 'dev'"),
+        ({"nodes": NODES.replace("test", "later")}, "column 'split' holds 'later'"),
         ({"nodes": NODES.replace("x,,", ",,")}, "column 'id' is empty in row 5"),
         ({"nodes": NODES.replace("dog", "cat")}, "holds only 'cat'"),
-        ({"nodes": NODES.replace("1000", "1e99")}, "'1e99' .* not a finite number"),
-        ({"nodes": NODES.replace("1000", '"0,5"')}, "'0.5' .* decimal comma"),
+        ({"nodes": NODES.replace("1000", '"0,5"')}, "both '0.5' and '0,5'"),
         ({"nodes": NODES + "y,cat\n"}, "nodes.csv cannot be read.*Line: 7"),
         ({"nodes": NODES.encode("utf-16")}, "nodes.csv is not UTF-8"),
         ({"edges": (EDGES + "7,x,likes\n" * 9000).encode() + b"7,x,caf\xe9\n"}, "edges.csv .*UTF-8"),
-        ({"nodes": 'id,label,v\n007,a,"[1,2]"\n7,b,[3]\n'}, r"'\[3\]' for node '7', which is not a list of 2"),
+        (
+            {"nodes": 'id,label,v\n007,a,"[1.5,2]"\n7,b,[3]\n', "edges": "source,target\n"},
+            r"'\[3\]', which is not a list of 2",
+        ),
         ({"nodes": "id,label\n"}, "has no rows"),
-        ({"nodes": "id,label\n" + "".join(f"{n},{n}.5\n" for n in range(1001))}, "over 1,000 different"),
+        (
+            {"nodes": "id,label\n" + "".join(f"{n},{n}.5\n" for n in range(1001)), "edges": "source,target\n"},
+            "over 1,000 different",
+        ),
         ({"edges": EDGES + "7,,likes\n"}, "column 'target' is empty"),
         ({"edges": ""}, "edges.csv is empty"),
-        ({"edges_xlsx": ""}, "holds no edges table"),
+        ({"edges_doc": "x"}, "holds no edges table"),
+        ({"edges_xlsx": EDGES}, "edges.xlsx cannot be read"),
         ({"edges": EDGES, "edges_tsv": EDGES}, "keep one edges table"),
         ({"edges_parquet": EDGES}, "edges.parquet cannot be read"),
         ({"edges_csv_gz": gzip.compress(EDGES.encode())[:-12]}, "edges.csv.gz cannot be read"),
@@ -252,7 +233,7 @@ def test_a_fault_is_named(tables, message):
 
 def test_a_feature_file_of_another_length_is_refused():
     np.save(Path(write(), "features.npy"), np.zeros((4, 3)))
-    with pytest.raises(ValueError, match=r"shape \[4, 3\].* 5 rows"):
+    with pytest.raises(ValueError, match=r"has 4 rows.* 5 rows"):
         read()
 
 

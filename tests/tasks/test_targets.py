@@ -113,13 +113,6 @@ def test_one_column_of_0_and_1_is_one_label():
     np.testing.assert_array_equal(store.labels, [[0], [1], [NAN]])
 
 
-@pytest.mark.parametrize(
-    ("cells", "task", "other"), [("01", "regression", "multilabel"), ("ab", "multilabel", "multiclass")]
-)
-def test_targets_that_suit_another_task_get_a_warning(cells, task, other):
-    assert any(note.startswith("Warning") and other in note for note in store_of(cells * 10, task).notes)
-
-
 def test_smoothing_keeps_a_labels_probability_whatever_the_degree():
     star = Data(torch.ones(9, 1), torch.tensor([[0] * 8, [*range(1, 9)]]), y=torch.ones(9, 1))
     graph = GraphDataModule.from_data(star, task="multilabel").graph
@@ -148,7 +141,7 @@ def test_columns_of_targets_are_no_features_and_may_have_gaps():
 @pytest.mark.parametrize(
     ("cells", "task", "options", "message"),
     [
-        (["1", "cat"], "regression", {}, "'cat' for node '1', which is not a finite number.*data.task to multiclass"),
+        (["1", "cat"], "regression", {}, "'cat', which is not a number.*data.task to multiclass"),
         (["1", "2"], "multilabel", {"label_column": ["label"]}, "not 0 or 1.*data.task to regression"),
         (["1", "0"], None, {"label_column": ["label", "x"]}, "set data.task to multilabel or regression"),
         (range(1001), None, {}, "over 1,000 different values.*data.task to regression"),
@@ -214,7 +207,7 @@ def test_every_command_and_the_predictor(task):
     result, stored = predictor.predict(), duckdb.read_parquet("run/predictions.parquet").df()
     written, table = list(csv.DictReader(Path("out.csv").read_text().splitlines())), result.to_pandas()
     names = [f"{'prediction' if regression else 'probability'}_{name}" for name in COLUMNS[task][1:-1].split(",")]
-    assert list(written[0]) == list(table) == ["node_id", *["prediction"] * (not regression), *names]
+    assert list(written[0]) == list(table) == ["node_id", *["prediction"] * (not regression), *names, "split"]
     np.testing.assert_array_equal(stored[names], table[names])
     np.testing.assert_allclose([[float(row[name]) for name in names] for row in written], table[names], 1e-4, 1e-5)
     if regression:

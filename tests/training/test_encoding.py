@@ -8,7 +8,7 @@ from table_files import learnable, write_rows
 from torch_geometric.data import Data
 
 import magna_scale
-from magna_scale import MAGNA, GraphDataModule, InputError, NodeClassifier, Tables
+from magna_scale import MAGNA, FullGraphSampler, GraphDataModule, InputError, NodeClassifier, Tables
 from magna_scale.baselines import GCN
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -80,23 +80,24 @@ def test_a_classifier_that_knows_no_training_graph_keeps_every_output(evaluation
 
 
 @pytest.mark.parametrize("evaluation", ["exact", "sampled"])
-def test_a_bare_loader_of_another_encoding_is_refused(evaluation):
-    model, _ = train(standardize=True)
-    assert len(probabilities(model, GraphDataModule.from_data(graph(), standardize=True).predict_dataloader())) == 200
+def test_a_bare_loader_is_scaled_as_in_training(evaluation):
+    model, expected = train(standardize=True)
+    loader = GraphDataModule.from_data(
+        graph("two"), evaluation=evaluation, sampler=FullGraphSampler()
+    ).predict_dataloader()
+    torch.testing.assert_close(probabilities(model, loader), expected)
+
+
+def test_a_bare_loader_of_tables_that_are_numbered_otherwise_is_refused():
+    nodes, edges = learnable()
+    for folder, rows in [("all", nodes), ("red", [{**node, "colour": "red"} for node in nodes])]:
+        write_rows(f"{folder}/nodes.csv", rows)
+        write_rows(f"{folder}/edges.csv", edges)
+    data = GraphDataModule("all")
+    model = NodeClassifier(MAGNA(data.num_features, 8, 1, 2, num_relations=2))
+    trainer().fit(model, data)
     with pytest.raises(InputError, match="Pass the GraphDataModule itself"):
-        probabilities(model, GraphDataModule.from_data(graph("two"), evaluation=evaluation).predict_dataloader())
-    with pytest.raises(InputError, match="scales or numbers the graph otherwise"):
-        probabilities(model, GraphDataModule.from_data(graph("two"), standardize=True).predict_dataloader())
-
-
-def test_features_that_to_data_has_scaled_are_not_scaled_again():
-    model, _ = train(standardize=True)
-    scaled = GraphDataModule.from_data(graph(), standardize=True).to_data()
-    with pytest.raises(InputError, match="pass the raw features"):
-        probabilities(model, GraphDataModule.from_data(scaled))
-    with pytest.raises(InputError, match="pass the raw features"):
-        magna_scale.load("own.ckpt").predict(scaled.clone())
-    assert len(magna_scale.load("own.ckpt").predict(GraphDataModule.from_data(graph()).to_data()).ids) == 200
+        probabilities(model, GraphDataModule("red").predict_dataloader())
 
 
 def test_a_network_from_a_users_own_loader_gets_its_edges_as_given():

@@ -50,7 +50,7 @@ def test_a_data_object_trains_with_a_recipe_and_outside_the_main_thread():
         ("demo", {"optimizer": torch.optim.SGD}, "a class by its name"),
         ("demo", {"trainer.max_epoch": 3}, "max_epoch"),
         ("demo", {"trainer.fast_dev_run": True}, "comes from a checkpoint"),
-        (np.zeros((3, 3)), {}, "a folder of tables, a dataset's name or a PyG Data"),
+        (np.zeros((3, 3)), {}, "a folder of tables, a dataset's name, a dictionary of tables"),
     ],
 )
 def test_a_mistake_raises_an_input_error(graph, overrides, message):

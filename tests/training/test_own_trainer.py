@@ -7,7 +7,7 @@ import pytest
 import torch
 from forks import fork_call
 from pytorch_lightning import Trainer
-from table_files import NODES, write
+from table_files import NODES, scaled, write
 from torch import nn
 from torch_geometric import EdgeIndex, Index
 from torch_geometric.data import Data
@@ -127,8 +127,7 @@ def test_every_type_of_tensor_gives_the_same_store():
 
 def test_float64_features_far_from_zero_keep_their_differences():
     near, far = (graph(x=lambda x, shift=shift: x.double() + shift) for shift in (0, 1.7e9))
-    scaled = (GraphDataModule.from_data(data, standardize=True).to_data().x for data in (near, far))
-    torch.testing.assert_close(*scaled)
+    torch.testing.assert_close(*(scaled(GraphDataModule.from_data(data, standardize=True)).x for data in (near, far)))
 
 
 def test_labels_of_minus_and_plus_one_are_refused():

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from magna_scale.graph.graph import Graph
 from magna_scale.inference.exact.rows import RowShare
 from magna_scale.nn.conv import MAGNAConv
+from magna_scale.nn.scaling import scaled_edge_attr
 from magna_scale.ops.adjacency import Adjacency, check_indices
 from magna_scale.ops.native.jit import kernel
 from magna_scale.ops.native.memory import aligned_empty
@@ -80,7 +81,7 @@ class EdgeBlocks:
         return EdgeBlock(rows, Adjacency._from_csr(rowptr_there, col_there, edge_id), relation, edges)
 
 
-def edge_scores(conv: MAGNAConv, graph: Graph, edges: slice, head: slice) -> Tensor | None:
+def edge_scores(network: nn.Module, conv: MAGNAConv, graph: Graph, edges: slice, head: slice) -> Tensor | None:
     """What their features add to one head's scores of the store's ``edges``, [E, 1]. They are read in pieces."""
     if conv.edge_dim is None:
         return None
@@ -89,7 +90,7 @@ def edge_scores(conv: MAGNAConv, graph: Graph, edges: slice, head: slice) -> Ten
     for start in range(edges.start, edges.stop, step):
         rows = graph.edge_attr(slice(start, min(start + step, edges.stop)))
         assert rows is not None
-        scores[start - edges.start :][:step] = conv.edge_scores(rows.to(scores.device), head)
+        scores[start - edges.start :][:step] = conv.edge_scores(scaled_edge_attr(network, rows.to(scores.device)), head)
     return scores
 
 

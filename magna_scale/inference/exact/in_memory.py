@@ -9,6 +9,7 @@ Where the edges and one head exceed the budget, ``streaming`` takes over.
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TypeGuard
 
 import numpy as np
@@ -27,6 +28,7 @@ from magna_scale.nn.conv import MAGNAConv
 from magna_scale.nn.edges import AttendedEdges, edge_keywords
 from magna_scale.nn.model import MAGNA
 from magna_scale.nn.networks import edge_dim_of, is_ours
+from magna_scale.nn.scaling import as_argument, scaled_x
 from magna_scale.ops.adjacency import Adjacency
 from magna_scale.ops.native.memory import machine_bytes
 
@@ -80,7 +82,7 @@ def exact_logits(
     if not is_plain_magna(network):
         _check_one_pass_fits(network, graph)
         nodes = nodes[share.holds(nodes)]
-        x = graph.features_on(like.device, np.arange(share.num_nodes)).to(like.dtype)
+        x = as_argument(network, graph.features_on(like.device, np.arange(share.num_nodes)))
         edge_index, types = graph.edges_for(like.device, lambda: _plain_edges(network, graph, like.device))
         return nodes, network(x if is_ours(network) else x.to_dense(), edge_index, **types)[torch.from_numpy(nodes)]
 
@@ -102,7 +104,7 @@ def exact_logits(
     ours = node_at[share.first :]
     wanted = torch.from_numpy(row_of[nodes] - share.first).long()
     schedule = InChunksAndHeads(network, graph, share, route, wanted, poll, observe or (lambda *_: None), embed)
-    return nodes, network.run(lambda rows: graph.features_on(like.device, ours[rows]).to(like.dtype), schedule)
+    return nodes, network.run(lambda rows: scaled_x(network, graph.features_on(like.device, ours[rows])), schedule)
 
 
 class InChunksAndHeads(LazySchedule):
@@ -122,6 +124,7 @@ class InChunksAndHeads(LazySchedule):
         observe: Observer,
         embed: bool,
     ) -> None:
+        self.network = network
         self.graph = graph
         self.share = share
         self.allocator = allocator
@@ -152,7 +155,8 @@ class InChunksAndHeads(LazySchedule):
         for first in range(0, conv.heads, ranks):
             self.poll()
             group = self.packed[first : first + ranks]
-            group.copy_(_diffuse_heads(conv, group.to(device), first, self.graph, self.edges, self.share, self.observe))
+            scores = partial(edge_scores, self.network, conv, self.graph, slice(0, len(self.graph.store.col)))
+            group.copy_(_diffuse_heads(conv, group.to(device), first, scores, self.edges, self.share, self.observe))
             self.allocator.release()
         self.poll()
         return lambda rows: self.x[rows].to(device), lambda rows: _unpack(self.packed[:, rows].to(device))[0].flatten(1)
@@ -213,7 +217,7 @@ def _diffuse_heads(
     conv: MAGNAConv,
     packed: Tensor,
     first: int,
-    graph: Graph,
+    edge_scores_of: Callable[[slice], Tensor | None],
     edges: AttendedEdges,
     share: RowShare,
     observe: Observer,
@@ -229,7 +233,7 @@ def _diffuse_heads(
     if busy:
         value, src_score, dst_score = _unpack(whole)
         head = slice(first + share.rank, first + share.rank + 1)
-        edges = edges._replace(score=edge_scores(conv, graph, slice(0, len(graph.store.col)), head))
+        edges = edges._replace(score=edge_scores_of(head))
         diffused, weight = conv.propagate(value, src_score, dst_score, edges, head)
         value.copy_(diffused)
         observe(conv, edges.adjacency, weight[0])

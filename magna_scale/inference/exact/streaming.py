@@ -26,6 +26,7 @@ from magna_scale.inference.exact.rows import LazyRows, LazySchedule, RowShare
 from magna_scale.nn.conv import MAGNAConv
 from magna_scale.nn.edges import AttendedEdges
 from magna_scale.nn.model import MAGNA
+from magna_scale.nn.scaling import scaled_x
 from magna_scale.ops.backends import choose
 from magna_scale.progress import duration, progress_bar
 
@@ -157,7 +158,9 @@ class Streaming(LazySchedule):
     def _hop(self, conv: MAGNAConv, head: int, block: EdgeBlock, state: Tensor, values: Tensor) -> Tensor:
         dst_score, start = (each[block.rows].to(self.device, self.dtype) for each in (self.scores[1, head], values))
         heads = slice(head, head + 1)
-        edges = AttendedEdges(block.adjacency, block.relation, edge_scores(conv, self.graph, block.edges, heads))
+        edges = AttendedEdges(
+            block.adjacency, block.relation, edge_scores(self.network, conv, self.graph, block.edges, heads)
+        )
         weight = conv.edge_weights(self.src_score, dst_score, edges, heads)
         return choose(conv.backend, self.device, self.dtype).hop(
             state, start, weight[0], block.adjacency, float(conv.alpha)
@@ -184,7 +187,7 @@ class Streaming(LazySchedule):
         return self.share.first + (np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows.numpy())
 
     def _features(self, rows: Any) -> Tensor:
-        return self.graph.features_on(self.device, self._nodes_at(rows)).to(self.like.dtype)
+        return scaled_x(self.network, self.graph.features_on(self.device, self._nodes_at(rows)))
 
     def _root_degrees(self, rows: Any) -> Tensor:
         degrees = self.graph.degrees(torch.from_numpy(self._nodes_at(rows)).to(self.device))

@@ -1,4 +1,4 @@
-"""From a folder to a table's files."""
+"""From a folder and a pattern to a table's files."""
 
 import glob
 import os
@@ -7,126 +7,78 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from magna_scale.errors import InputError, listing
-from magna_scale.readers.tables.options import Patterns, TableError
 
-SUFFIXES = ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet"
-FEATURE_FILE = "features.npy"
-FEATURE_SUFFIXES = ".npy", ".npz", ".json"
-LIKE_A_TABLE = (*SUFFIXES, ".txt", ".txt.gz", ".edges", ".edgelist")
-LIKE_ITS_NAME = {"edges": "edge|link|relation", "nodes": "node|vert|label|target"}
-
-
-class TableFiles(NamedTuple):
-    path: Path  # the file, or the folder of its parts
-    parts: list[Path]
-    listed: bool = False  # whether the user has named each part, and so their order
+GRAPH_SUFFIXES = ".graphml", ".gml", ".gexf"
+JSON_SUFFIXES = ".jsonl", ".ndjson", ".json"
+SUFFIXES = (".csv", ".tsv", ".txt", ".edges", ".edgelist", ".parquet", ".xlsx", ".mtx", *JSON_SUFFIXES, *GRAPH_SUFFIXES)
+# What else a folder of parts can hold, and what that says of the parts.
+UNREADABLE_FOLDERS = {
+    "_delta_log": "is a Delta table, whose parts hold replaced and deleted rows too. Export it as plain Parquet",
+    ".hoodie": "is a Hudi table, whose parts hold replaced and deleted rows too. Export it as plain Parquet",
+    "_temporary": "holds _temporary, so the job that wrote it has not finished. Write it again, or delete that",
+}
 
 
-def table_files(folder: Path, table: str, patterns: Patterns = None, key: str | None = None) -> TableFiles:
-    """What the ``patterns`` of the setting ``key`` name, or else the file or folder that is named after the table.
+class Parts(NamedTuple):
+    """The files of one table in the order of their rows, or one table in memory."""
 
-    Parts come in the order of the patterns, and then of their names, less Spark's markers and checksums.
-    """
-    key = key or table
-    with _explaining_access():
-        if patterns is None:
-            groups = [_entries(folder, default_names(table), f"{table} table")]
-        else:
-            groups = [_matches(folder, pattern, key) for pattern in each_pattern(patterns)]
-        found = [path for group in groups for path in group]
-        if not found:
-            raise TableError(
-                f"{folder} holds no {table} table. Save it there as {table}.csv, .tsv, .csv.gz, .tsv.gz or .parquet, "
-                f"or as parts in a folder named {table}, or name its file in data.tables.{key}.",
-                **_guess(folder, table),
-            )
-        groups = [sorted(path for each in group for path in _beneath(each, {})) for group in groups]
-        files = groups[0] if patterns is None else [*{path: None for group in groups for path in by_number(group)}]
-        for path in files if patterns is None else ():
-            if not path.name.lower().endswith(SUFFIXES):
-                raise InputError(f"{path} does not end in {listing(SUFFIXES)}; rename it, or move it away.")
-        if not (files := [path for path in files if path.stat().st_size]):
-            raise InputError(f"{found[0]} is empty; save the {table} table there, with a header.")
-        return TableFiles(found[0], files, listed=all(len(group) == 1 for group in groups))
+    title: str
+    parts: list[Any]
+    folder: Path = Path()
+    ordered: bool = True  # whether that order is certain
 
 
-def default_names(table: str) -> list[str]:
-    return [table.lower() + end for end in ("", *SUFFIXES)]
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def has_table(folder: Path, table: str) -> bool:
-    with _explaining_access():
-        return bool(_entries(folder, default_names(table), f"{table} table"))
+def stem_of(path: Path) -> str:
+    return path.name.lower().removesuffix(".gz").removesuffix(suffix_of(path))
 
 
-def feature_files(folder: Path, patterns: Patterns) -> list[list[Path]]:
-    """For each pattern, the parts whose rows follow one another."""
-    with _explaining_access():
-        if patterns is None:
-            found = [[path] for path in _entries(folder, [FEATURE_FILE], "feature file")]
-        else:
-            found = [by_number(_matches(folder, pattern, "features")) for pattern in each_pattern(patterns)]
-        for parts in found:
-            if not numbered_in_sequence(parts) and parts[0].suffix.lower() != ".json":
-                raise InputError(
-                    f"data.tables.features names {listing(path.name for path in parts)} as parts, and their names do "
-                    "not tell the order of the rows. Number them, as in part-1 and part-2, or save them as one file."
-                )
-            for path in parts:
-                path.stat()
-                if path.suffix.lower() not in FEATURE_SUFFIXES or path.suffix.lower() != parts[0].suffix.lower():
-                    raise InputError(
-                        f"data.tables.features names {path}. Let each of its entries name files of one of the kinds "
-                        f"{listing(FEATURE_SUFFIXES)}; other features are columns of the nodes."
-                    )
-        return found
+def parts_of(folder: Path, groups: list[list[Path]]) -> Parts:
+    """The files beneath each group of paths, less Spark's markers and checksums."""
+    with explaining_access():
+        files = [sorted(file for path in group for file in _beneath(path, {})) for group in groups]
+        parts = [*{file: None for group in files for file in by_number(group) if file.stat().st_size}]
+    if not parts:
+        raise InputError(f"{groups[0][0]} is empty; save the table there.")
+    for part in parts:
+        if suffix_of(part) not in SUFFIXES and not any(part in group for group in groups):
+            raise InputError(f"{part} does not end in {listing(SUFFIXES, 20)}; rename it, or move it away.")
+    return Parts(str(groups[0][0]), parts, folder, all(map(numbered_in_sequence, filter(None, files))))
 
 
-def each_pattern(patterns: Patterns) -> list[str]:
-    return [patterns] if isinstance(patterns, str) else list(patterns or ())
-
-
-def visible_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.name[0] not in "._" and path.is_file())
-
-
-def _matches(folder: Path, pattern: str, key: str) -> list[Path]:
+def matches(folder: Path, pattern: str, key: str) -> list[Path]:
     if Path(pattern).is_absolute() or ".." in Path(pattern).parts or not Path(pattern).parts:
         raise InputError(f"data.tables.{key} is {pattern!r}; name a file within {folder}, which may be a link.")
     if os.path.lexists(folder / pattern):  # a name such as edges[1].csv is no pattern
         return [folder / pattern]
-    if not (found := sorted(folder / name for name in glob.glob(pattern, root_dir=folder, recursive=True))):  # noqa: PTH207
-        names = listing(path.name for path in visible_files(folder)) or "no file"
-        raise InputError(f"data.tables.{key} is {pattern!r}, and {folder} has nothing of that name. It holds {names}.")
-    return [path for path in found if not path.name.startswith("_")]
+    names = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
+    found = sorted(folder / name for name in names if not Path(name).name.startswith("_"))
+    if not found:
+        held = listing(path.name for path in entries(folder)) or "no file"
+        raise InputError(f"data.tables.{key} is {pattern!r}, and {folder} has nothing of that name. It holds {held}.")
+    return found
 
 
-def _guess(folder: Path, table: str) -> dict[str, str]:
-    """The one file whose name suggests this table, or else the one whose name does not suggest the other."""
-    if table not in LIKE_ITS_NAME:
-        return {}
-    names = [path.name for path in visible_files(folder) if path.name.lower().endswith(LIKE_A_TABLE)]
-    names = [name for name in names if not re.match("readme|licen[cs]e", name.lower())]
-    own, other = (
-        [name for name in names if re.search(LIKE_ITS_NAME[each], name.lower())]
-        for each in sorted(LIKE_ITS_NAME, key=table.__ne__)
-    )
-    found = [name for name in own or names if name not in other]
-    return {table: found[0]} if len(found) == 1 else {}
+def entries(folder: Path) -> list[Path]:
+    """Without hidden files, and those that Spark and Excel leave."""
+    with explaining_access():
+        return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "_", "~$")))
 
 
 def by_number(files: list[Path]) -> list[Path]:
     """part.2 before part.10. Names of one length are padded already, and may be hexadecimal."""
-    if len({len(str(path)) for path in files}) == 1:
-        return files
 
     def key(name: str) -> list[str | int]:
         return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", name))]
 
-    return sorted(files, key=lambda path: list(map(key, path.parts)))
+    padded = len({len(str(path)) for path in files}) == 1
+    return files if padded else sorted(files, key=lambda path: list(map(key, path.parts)))
 
 
 def numbered_in_sequence(files: list[Path]) -> bool:
@@ -136,27 +88,23 @@ def numbered_in_sequence(files: list[Path]) -> bool:
     return len(patterns) == 1 and sum(len(set(each)) > 1 for each in numbers) <= 1
 
 
-def _entries(folder: Path, names: list[str], what: str) -> list[Path]:
-    found = [path for path in folder.iterdir() if path.name.lower() in names]
-    if len(found) > 1:
-        raise InputError(f"{folder} holds {listing(sorted(path.name for path in found))}; keep one {what}.")
-    return found
-
-
 def _beneath(path: Path, seen: dict[Path, Path]) -> Iterator[Path]:
     """Links are followed. Unlike ``rglob``, this passes over nothing that it cannot read."""
     if not stat.S_ISDIR(path.stat().st_mode):
         yield path
         return
-    if (first := seen.setdefault(path.resolve(), path)) != path:
+    first = seen.setdefault(path.resolve(), path)
+    if first != path:
         raise InputError(f"{first} and {path} are the same folder, through a link; remove one.")
-    for entry in path.iterdir():
-        if entry.name[0] not in "._":
-            yield from _beneath(entry, seen)
+    for name, problem in UNREADABLE_FOLDERS.items():
+        if any((path / name).glob("*")):
+            raise InputError(f"{path} {problem}.")
+    for entry in entries(path):
+        yield from _beneath(entry, seen)
 
 
 @contextmanager
-def _explaining_access() -> Iterator[None]:
+def explaining_access() -> Iterator[None]:
     try:
         yield
     except OSError as error:

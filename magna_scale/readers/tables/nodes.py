@@ -1,249 +1,144 @@
-"""The nodes' ids, labels and splits. They are kept in the DuckDB table ``nodes``, numbered by ``node``."""
+"""One type's nodes: the rows of its table, each under an id of its own, and any that only the edges name."""
 
-import re
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from magna_scale.errors import InputError, listing
-from magna_scale.graph.convert import is_labelled
-from magna_scale.graph.source import SPLITS
-from magna_scale.graph.sql import literal
-from magna_scale.readers.splitting import hashed_split
-from magna_scale.readers.tables.dates import read_dates
-from magna_scale.readers.tables.doubts import class_doubts
-from magna_scale.readers.tables.numbers import LIKE_A_GAP
-from magna_scale.readers.tables.options import HASH_KEYS, Tables
-from magna_scale.readers.tables.table import EXPONENT, INTEGER, ROUNDED_REMEDY, Expression, Table, is_integer
-from magna_scale.readers.tables.text import column_key
+from magna_scale.columns.cells import as_text, matches
+from magna_scale.columns.names import INTEGER
+from magna_scale.columns.number import decimal_mark, parse_numbers
+from magna_scale.errors import TableError
+from magna_scale.graph.schema import Found
+from magna_scale.graph.scratch import Scratch
+from magna_scale.readers.tables.identifying import find_id
+from magna_scale.readers.tables.loading import Loader
+from magna_scale.readers.tables.table import ROUNDED_REMEDY, Table
 
-FIRSTS = "SELECT min(rowid) FROM listed GROUP BY id"
-IDS = "SELECT id FROM nodes ORDER BY node"
-LIKE_A_LABEL = re.compile(r"\b(label|class|target|type|category|y)\b")
-SIDES = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "test": 2, "testing": 2}
+TOTAL = r"(?i:((grand|sub)[ -]?)?(totals?( g[eé]n[eé]ral)?|summe|gesamt(ergebnis|summe)?|totale|totaal|合计|合計):?)"
+SUMMARY = r"(?i:(all|sum|mean|average):?)"  # words too, so they count only in the last rows
 
 
 class Nodes:
-    def __init__(
-        self, table: Table, options: Tables, task: str | None, classes: list[str] | list[int] | None, notes: list[str]
-    ) -> None:
-        """With a checkpoint's ``classes``, the table needs no labels. Without a ``task``, it has none."""
-        self.table, self.options, self.notes = table, options, notes
-        self.visible: np.ndarray | None = None  # unless a checkpoint has the vocabularies
-        self.unknown_classes: list[str] = []  # which are numbered after a checkpoint's
-        self.skipped = [text for name in options.unlabelled or () for text in _spellings(name)]
-        self.id, self.labelled = table.require(options.id_column, "id_column"), task is not None
-        if task == "multiclass" and len(options.label_columns) > 1:
-            raise InputError(
-                "data.tables.label_column names several columns; set data.task to multilabel or regression."
-            )
-        named = [name for name in options.label_columns if classes is None or column_key(name) in table.names]
-        others = [key for key in table.names if key not in (self.id, options.split_column)]
-        guess = [*others, *filter(LIKE_A_LABEL.search, others)][-1] if others and len(named) == 1 else None
-        self.targets = list(dict.fromkeys(table.require(name, "label_column", guess) for name in named if task))
-        self.label = self.targets[0] if len(self.targets) == 1 else None
-        self.split = table.optional(options.split_column, Tables.split_column, "split_column")
-        present = column_key(options.split_by_date) in self.table.names
-        dated = options.split_by_date is not None and (present or (task is not None and classes is None))
-        self.date = table.require(options.split_by_date, "split_by_date") if dated else None
-        self.roles = {self.id, *self.targets, self.split}
-        columns: dict[str, tuple[str, Expression]] = dict.fromkeys(["label", "split"], (self.id, _nothing))
-        columns["id"] = self.id, table.ids(self.id)
-        if self.label:
-            columns["label"] = self.label, table.text(self.label, classes or (), mixed=True)
-        if self.split:
-            columns["split"] = self.split, table.text(self.split)
-        table.rows(f"CREATE TABLE listed AS {table.select(columns)}")
-        ((self.listed, unnamed),) = table.rows("SELECT count(*), min(rowid) FILTER (id IS NULL) FROM listed")
-        if not self.listed:
-            raise table.refusal(self.id, "has no rows", "List the nodes under the header")
-        if unnamed is not None:
-            raise table.refusal(self.id, f"is empty in row {unnamed + 1:,} below the header", "Give every node an id")
-        ((self.kept,),) = table.rows("SELECT count(DISTINCT id) FROM listed")
-        if self.kept == self.listed:
-            table.rows("CREATE TABLE nodes AS SELECT rowid::INTEGER AS node, * FROM listed")
-        else:
-            self._note_duplicates()
-            number = "(row_number() OVER (ORDER BY rowid) - 1)::INTEGER AS node"
-            table.rows(f"CREATE TABLE nodes AS SELECT {number}, * FROM listed WHERE rowid IN ({FIRSTS}) ORDER BY node")
-
-    def firsts(self) -> np.ndarray:
-        """The row of each kept node."""
-        return self.table.column(f"{FIRSTS} ORDER BY 1", np.int64)
-
-    def kept_of(self, matrix: np.ndarray, added: int) -> np.ndarray:
-        """From a row for each listed node and each added one, those of the added ones and the first of each id."""
-        if self.kept == self.listed:
-            return matrix
-        scratch, firsts = self.table.scratch, self.firsts()
-        kept, step = (
-            np.append(firsts, np.arange(self.listed, self.listed + added)),
-            scratch.block_rows(matrix[0].nbytes),
-        )
-        rows = (matrix[kept[start : start + step]] for start in range(0, len(kept), step))
-        return scratch.concatenate(rows, matrix.dtype, matrix.shape[1:])
-
-    def _classes(self) -> list[str] | list[int]:
-        assert self.label is not None
-        table = self.table
-        remedy = "Name a column of classes in data.tables.label_column"
-        otherwise = f"{remedy}, or set data.task to regression or multilabel"
-        names = table.distinct("SELECT label FROM nodes WHERE label IS NOT NULL", self.label, otherwise)
-        if absent := [name for name in self.options.unlabelled or () if _spellings(name).isdisjoint(names)]:
-            self.notes.append(f"Warning: data.tables.unlabelled names {absent[0]!r}, which is no node's label")
-        names = [name for name in names if name not in self.skipped]
-        doubtful = [name for name in names if name.casefold() in LIKE_A_GAP]
-        if doubtful and self.options.unlabelled is None:
-            raise table.refusal(
-                self.label,
-                f"holds {doubtful[0]!r}, which may be a class or a gap",
-                f'Set data.tables.unlabelled to "[{doubtful[0]!r}]" if it means no label, or to [] if it is a class',
-                unlabelled=doubtful,
-            )
-        if len(names) < 2:
-            raise table.refusal(self.label, f"holds {'only ' + repr(names[0]) if names else 'no label'}", remedy)
-        ((labelled,),) = table.rows("SELECT count(label) FROM nodes")
-        self.notes += [f"Warning: {doubt}" for doubt in class_doubts(names, labelled, self.options)]
-        integers = table.types[self.label] != "VARCHAR" and all(map(is_integer, names))
-        return list(map(int, names)) if integers else names
-
-    def labels(self, known: list[str] | list[int] | None) -> tuple[list[str] | list[int], np.ndarray]:
-        """The classes, unless a checkpoint has them ``known``; and each node's number of one, or −1."""
-        classes = self._classes() if known is None else known
-        names = list(map(str, classes))
-        if known is not None and self.label is not None:
-            self.note_unknown_classes("SELECT label AS name FROM nodes", names + self.skipped)
-        names += self.unknown_classes
-        query = "SELECT coalesce(list_position($1, label), 0) - 1 AS number FROM nodes ORDER BY node"
-        labels = self.table.column(query, np.int16, names)
-        counts = np.sum([np.bincount(b + 1, minlength=len(names) + 1)[1:] for b in self.table.scratch.split(labels)], 0)
-        self.notes.append(f"Classes: {listing((f'{name} ({n:,})' for name, n in zip(names, counts, strict=True)), 50)}")
-        return classes, labels
-
-    def note_unknown_classes(self, query: str, known: list[str]) -> None:
-        """Find those that ``query`` gives as ``name``, and that a checkpoint lacks."""
-        assert self.label is not None
-        unknown = f"SELECT name FROM ({query}) WHERE name NOT IN ({', '.join(map(literal, known))})"
-        self.unknown_classes = self.table.distinct(unknown, self.label, "Correct the labels, or leave the column out")
-        if self.unknown_classes:
-            self.notes.append(
-                f"Warning: the checkpoint cannot predict {listing(self.unknown_classes)}, so each score counts that "
-                "as a mistake wherever it is a node's label"
-            )
-
-    def rows_of(self, nodes: np.ndarray) -> np.ndarray:
-        """The table's rows for those of ``nodes`` that have one."""
-        listed = nodes[nodes < self.kept]
-        return listed if self.kept == self.listed else self.firsts()[listed]
-
-    def fit_on(self, visible: np.ndarray) -> None:
-        """From now on, vocabularies come from these nodes alone, [N] bool."""
-        self.visible = visible
-        self.table.connection.register("visible_places", {"place": self.rows_of(visible.nonzero()[0])})
-        self.table.rows("CREATE TABLE visible AS FROM visible_places")
-        self.table.connection.unregister("visible_places")
-
-    def note_unknown_values(self, text: str) -> None:
-        """On the training graph it is usual that some values occur only among the held-out nodes."""
-        self.notes.append(f"Warning: {text}" if self.visible is None else text)
-
-    def check_split_keys(self) -> None:
-        """Refuse a key of the hashed split that something else overrules."""
-        options = self.options
-        keys: tuple[str, ...]
-        if options.split_dates:
-            decider, keys = "data.tables.split_dates", HASH_KEYS
-        elif options.split_by_date is not None:
-            decider, keys = "data.tables.split_by_date", ("split_seed",)
-        elif self.split is not None:
-            decider, keys = f"the column {self.table.names[self.split]!r}", HASH_KEYS
-        else:
+    def __init__(self, table: Table | None, loader: Loader, kept: Found, ends: list[pa.ChunkedArray]) -> None:
+        """``ends`` are the edges' columns that name these nodes, and ``kept`` is what training has found."""
+        self.table = table
+        self.loader = loader
+        self.notes: list[str] = []
+        self.found = Found()
+        self.roles: set[str] = set()  # the keys of the columns that are no features
+        self.files: list[str] = []  # the keys of those that are files of features
+        self.ids = pa.chunked_array([], pa.string())
+        self.id_is_text = False  # whether the table's format says so
+        if table is None:
             return
-        for key in keys:
-            if key in options.changes():
-                raise InputError(f"data.tables.{key} has no effect, since {decider} decides the split; drop either.")
-
-    def splits(self, labels: np.ndarray, by_date: np.ndarray | None) -> dict[str, np.ndarray]:
-        """``by_date`` has each node's place in ``SPLITS``, if a date decides that."""
-        table, options = self.table, self.options
-        labelled = np.concatenate([*map(is_labelled, table.scratch.split(labels))])
-        if by_date is not None:
-            sides = by_date
-        elif self.split is None:
-            shares, blocks = (options.valid_share, options.test_share), table.stream(IDS)
-            sides = table.scratch.concatenate(
-                (hashed_split(b["id"], options.split_seed, *shares) for b in blocks), np.int8
-            )
-            self.notes.append(f"Split: by a hash of the id, with seed {options.split_seed}")
+        key = find_id(table, kept, ends)
+        if isinstance(key, int):
+            self.found["first_row"] = key
+            self.notes.append(f"Ids: the row numbers, from {key}")
+            key = table.add("row number as id", pa.chunked_array([np.arange(key, key + len(table))]))
         else:
-            name = "lower(trim(split))"
-            query = f"SELECT split, id FROM nodes WHERE NOT list_contains($1, {name}) ORDER BY node LIMIT 1"
-            for value, node in table.rows(query, [*SIDES, *LIKE_A_GAP]):
-                raise table.refusal(
-                    self.split,
-                    f"holds {value!r}, for node {node!r}",
-                    "Use train, valid, test or nothing there; or, for a hashed split, list the column in "
-                    "data.tables.ignore_columns and set data.tables.split_column to null",
-                    ignore_columns=[*options.ignore_columns, table.names[self.split]],
-                    split_column=None,
-                )
-            query = f"SELECT coalesce(list_position($1, {name}), 0) AS place FROM nodes ORDER BY node"
-            sides = np.array([-1, *SIDES.values()], np.int8)[table.column(query, np.int8, list(SIDES))]
-            self.notes.append(f"Split: by the column {table.names[self.split]}")
-        for nodes, what in [(~labelled, "Unlabelled nodes"), (labelled & (sides < 0), "Labelled nodes with no split")]:
-            if nodes.any():
-                self.notes.append(f"{what}, which are neither trained on nor scored: {nodes.sum():,}")
-        return {split: (labelled & (sides == side)).nonzero()[0] for side, split in enumerate(SPLITS)}
+            self.found["id"] = table.names[key]
+            self.notes.append(f"Ids: {table.names[key]}")
+        self.id_key = key
+        self.id_is_text = table.delimiter is None and table.cells(key).is_text
+        self.roles.add(key)
+        self._drop_totals(table, ends)
+        self.ids = table.ids(key)
+        if self.ids.null_count:
+            row = int(np.argmax(self.ids.is_null()))
+            raise table.cells(key).refusal(f"is empty in row {row + 1:,} below the header", "Give every node an id")
 
-    def seconds(self, count: int, earlier: bool | None) -> tuple[np.ndarray, bool | None]:
-        """As ``read_dates``, of the column that splits, for the kept nodes and those added up to ``count``."""
-        seconds, day_first = np.full(count, np.nan), earlier
-        if self.date is not None:
-            listed, day_first = read_dates(self.table, self.date, self.options.day_first, earlier)
-            seconds[: self.kept] = listed[self.firsts()]
-        return seconds, day_first
+    def __len__(self) -> int:
+        return len(self.ids)
 
-    def _note_duplicates(self) -> None:
-        count = self.listed - self.kept
-        query = "SELECT id FROM listed WHERE regexp_full_match(id, $1) GROUP BY id HAVING count(*) > 1 "
-        query += "ORDER BY min(rowid) LIMIT 1"
-        for (name,) in self.table.rows(query, EXPONENT):
-            raise self.table.refusal(self.id, f"repeats {name}, a long id that was rounded as a float", ROUNDED_REMEDY)
-        if self.options.duplicate_ids is None:
-            raise self.table.refusal(
-                self.id,
-                f"repeats an id in {count:,} rows, such as {self.table.rows(query, '(?s).*')[0][0]!r}",
-                "Remove them, or set data.tables.duplicate_ids to first",
-                duplicate_ids="first",
+    @property
+    def lists_only_some(self) -> bool:
+        """Whether the edges may name further nodes: without a table, or beside one that is named as labels."""
+        return self.table is None or (len(self.table.keys) <= 3 and "label" in Path(self.table.title).name.lower())
+
+    def drop_duplicates(self) -> None:
+        table = self.table
+        assert table is not None
+        first = np.zeros(len(table), bool)
+        for batch in self.loader.query("SELECT min(place) FROM ids GROUP BY id", ids=self.ids):
+            first[batch[0]] = True
+        count = np.count_nonzero(~first)
+        if count and table.options.duplicate_ids is None:
+            problem = f"repeats an id in {count:,} rows, such as {self.ids[first.argmin()].as_py()!r}"
+            keys = {"duplicate_ids": "first"} if 2 * count < len(table) else {}
+            remedy = "Remove them, name another data.tables.id_column, or set data.tables.duplicate_ids to first"
+            raise table.cells(self.id_key).refusal(problem, remedy, **keys)
+        if count:
+            self.notes.append(f"Rows left out, as they repeat an id: {count:,}")
+            table.keep(first)
+            self.ids = table.ids(self.id_key)
+
+    def add_unknown(self, ends: list[pa.ChunkedArray]) -> int:
+        """Make a node of each id that is not one yet, and return how many."""
+        names = pa.chunked_array([chunk for each in ends for chunk in each.chunks], pa.string())
+        query = "SELECT DISTINCT id FROM names ANTI JOIN ids USING (id) WHERE id IS NOT NULL ORDER BY id"
+        batches = self.loader.query(query, names=names, ids=self.ids)
+        added = self.loader.spool(pa.Table.from_batches([batch]) for batch in batches)
+        if len(added):
+            self.ids = pa.chunked_array(self.ids.chunks + added[0].chunks)
+        return len(added)
+
+    def check_not_rounded(self, ends: list[np.ndarray]) -> None:
+        """Refuse edges that reach only those long ids that float32 can hold."""
+        if self.table is None or not matches(self.ids, INTEGER).all():
+            return
+        linked = np.zeros(len(self), bool)
+        for nodes in ends:
+            linked[nodes] = True
+        ids = self.ids.cast(pa.int64()).to_numpy()
+        exact = ids.astype(np.float32).astype(np.int64) == ids
+        if (linked & exact & (np.abs(ids) >= 2**24)).sum() >= 10 and (~exact).sum() >= 5 and not linked[~exact].any():
+            problem = "has long ids, and the edges reach only those that float32 can hold, as if they were rounded"
+            raise self.table.cells(self.id_key).refusal(problem, ROUNDED_REMEDY)
+
+    def _drop_totals(self, table: Table, ends: list[pa.ChunkedArray]) -> None:
+        """A total has no edges. It is named as one, or is the last row and sums the others."""
+        cells = table.cells(self.id_key)
+        if not len(table):
+            return
+        totals = matches(cells.values, TOTAL) if cells.is_text else np.zeros(len(table), bool)
+        totals[-3:] |= matches(as_text(cells.values[-3:].combine_chunks()), SUMMARY)
+        totals[-1] |= _last_row_sums(table, self.id_key)
+        names = as_text(cells.values.filter(totals).combine_chunks())
+        for end in ends if len(names) else ():
+            linked = end.filter(pc.is_in(end, names)).drop_null().unique()
+            totals[totals] = ~np.asarray(pc.is_in(names, linked))
+            names = names.filter(pc.invert(pc.is_in(names, linked)))
+        if len(names):
+            self.notes.append(f"Rows left out as totals: {len(names):,}, such as {names[0].as_py()!r}")
+            table.keep(~totals)
+
+
+def stored_ids(types: list[Nodes], scratch: Scratch) -> dict[str, np.ndarray]:
+    """The ids of all nodes, as the store keeps them. Whole numbers stay so, unless a table types them as text."""
+    chunks = [chunk for nodes in types for chunk in nodes.ids.chunks]
+    if not any(nodes.id_is_text for nodes in types) and all(matches(chunk, INTEGER).all() for chunk in chunks):
+        return {"ids": scratch.concatenate((chunk.cast(pa.int64()).to_numpy() for chunk in chunks), np.int64)}
+    text = (np.frombuffer("".join(chunk.to_pylist()).encode(), np.uint8) for chunk in chunks)
+    starts = scratch.concatenate([np.zeros(1), *(pc.binary_length(chunk).to_numpy() for chunk in chunks)], np.int64)
+    return {"id_text": scratch.concatenate(text, np.uint8), "id_starts": np.cumsum(starts, out=starts)}
+
+
+def _last_row_sums(table: Table, id_key: str) -> bool:
+    """Whether in two of the first columns, the last number is the sum of many others."""
+    sums = 0
+    for key in [key for key in table.keys[:8] if key != id_key and len(table) > 4]:
+        cells = table.cells(key)
+        if np.isfinite(parse_numbers(cells.values[-1:].combine_chunks(), table.conventions.shown_mark or "."))[0]:
+            try:
+                mark = decimal_mark(cells) or "."
+            except TableError:  # it may be no column of numbers
+                continue
+            numbers = np.concatenate([parse_numbers(block, mark) for block in cells.blocks()])
+            others = numbers[:-1][np.isfinite(numbers[:-1])]
+            sums += (
+                len(np.unique(others)) > 3 and numbers[-1] != 0 and bool(np.isclose(others.sum(), numbers[-1], 1e-4))
             )
-        self.notes.append(f"Rows left out, as they repeat an id: {count:,}")
-
-
-def numbered(query: str) -> str:
-    """A query of the table's rows, with each one's ``place``."""
-    return f"SELECT row_number() OVER () - 1 AS place, * FROM ({query})"
-
-
-def only_visible(query: str) -> str:
-    """Of a query with a ``place``, the rows that ``Nodes.fit_on`` was given."""
-    return f"FROM ({query}) SEMI JOIN visible USING (place)"
-
-
-def stored_ids(table: Table, nodes: str, as_text: bool) -> dict[str, np.ndarray]:
-    """The ids of the DuckDB table ``nodes``, as the store keeps them. Whole numbers stay so, unless ``as_text``."""
-    if not as_text and not table.rows(f"SELECT id FROM {nodes} WHERE NOT regexp_full_match(id, $1) LIMIT 1", INTEGER):
-        return {"ids": table.column(f"SELECT id::BIGINT FROM {nodes} ORDER BY node", np.int64)}
-    blocks = table.stream(f"SELECT id FROM {nodes} ORDER BY node")
-    text = table.scratch.concatenate((np.frombuffer("".join(b["id"]).encode(), np.uint8) for b in blocks), np.uint8)
-    sizes = table.column(f"SELECT strlen(id) FROM {nodes} ORDER BY node", np.int64)
-    starts = table.scratch.zeros((len(sizes) + 1,), np.int64)
-    np.cumsum(sizes, out=starts[1:])
-    return {"id_text": text, "id_starts": starts}
-
-
-def _spellings(label: object) -> set[str]:
-    """A setting's -1.0 may be -1 by the time that the labels are read."""
-    return {str(label), str(label).removesuffix(".0")}
-
-
-def _nothing(column: str, kind: str) -> str:
-    return "NULL::VARCHAR"
+    return sums > 1

@@ -1,18 +1,21 @@
 """The ``data.tables`` keys. It imports no torch."""
 
+import codecs
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
 
 from magna_scale.errors import InputError, check_choice, check_fraction, listing
+from magna_scale.graph.schema import column_key
+from magna_scale.readers.tables.text import TextOptions
 
 # All that YAML makes of a bare word. jsonargparse would replace an item of another type by the whole list's text.
 Names = Sequence[str | int | float | bool | None]
 Patterns = str | Sequence[str] | None
 Types = dict[str, dict[str, Any] | None]
 
-ROLES = "category_columns", "token_columns", "text_columns", "date_columns"
+ROLES = "number_columns", "category_columns", "token_columns", "text_columns", "date_columns"
 LISTS = "ignore_columns", *ROLES, "edge_columns", "unlabelled", "node_header", "edge_header", "split_dates"
 TYPE_KEYS = "node_types", "edge_types", "label_type"
 SHARE_KEYS = "valid_share", "test_share"
@@ -20,44 +23,39 @@ HASH_KEYS = "split_seed", *SHARE_KEYS
 ENDS = "source_type", "target_type"
 
 
-class TableError(InputError):
-    """A problem that these ``keys`` under ``data.tables`` would get past, if there are any."""
-
-    def __init__(self, message: str, **keys: Any) -> None:
-        super().__init__(message)
-        self.keys = keys
-
-
 @dataclass(frozen=True, kw_only=True)
 class Tables:
-    """How to read a folder of tables. Letter case, spaces and underscores do not matter in column names.
+    """How to read tables. Letter case, spaces and underscores do not matter in column names.
 
     Args:
-        nodes: The file of the nodes, or patterns for its parts, relative to the folder. null looks for nodes.csv and
-            the like.
+        nodes: The file of the nodes, or patterns for its parts, relative to the folder. null looks for it.
         edges: The same for the edges.
-        features: Further features: .npy or SciPy's .npz with a row for each row of the nodes, or .json from id to
-            tokens. null takes features.npy if it is there.
+        features: Further features: a table, a .npy or SciPy's .npz matrix, or .json from id to tokens. null looks for
+            them, and [] takes none.
+        encoding: Of text files, by any of Python's names, such as cp1252 or utf-16.
         node_header: The names of the nodes' columns, if their files have no header.
         edge_header: The same for the edges, such as [source, target].
-        id_column: The nodes' column of ids.
-        label_column: The nodes' column of targets. An empty cell is no target. With data.task multilabel or regression,
+        id_column: The nodes' column of ids. If there is no column id, it is looked for. null takes row numbers from 0.
+        label_column: The nodes' column of labels. An empty cell is no label. With data.task multilabel or regression,
             it may be a list of columns.
-        split_column: The nodes' column of train, valid and test. Without one, or with null, a hash of the id decides.
-        source_column: The edges' column of the ids that they leave.
-        target_column: The edges' column of the ids that they reach.
+        split_column: The nodes' column of train, valid and test. Without one or masks, or with null, a hash of the id
+            decides.
+        source_column: The edges' column of the ids that they leave. If there is no column source, it is looked for.
+        target_column: The same for the ids that they reach.
         type_column: The edges' column of relations, if there is one. null leaves it out.
-        ignore_columns: Columns of the nodes that are no features.
-        category_columns: Columns of the nodes whose values are categories, each of which becomes a 0-or-1 feature.
-        token_columns: Columns of the nodes that hold lists, such as tags. Each token becomes a 0-or-1 feature.
-        text_columns: Columns of the nodes that hold free text.
+        ignore_columns: Columns that are no features.
+        number_columns: Columns that hold numbers, whatever they look like.
+        category_columns: Columns whose values are categories, each of which becomes a 0-or-1 feature.
+        token_columns: Columns that hold lists, such as tags. Each token becomes a 0-or-1 feature.
+        text_columns: Columns that hold free text.
         text_encoder: hashed for TF-IDF, or the name or folder of a sentence-transformers model.
-        date_columns: Columns of the nodes that hold dates, with or without a time of day.
+        date_columns: Columns that hold dates, with or without a time of day.
         day_first: true reads 01/02/2024 as 1 February, and false as 2 January. Needed only where the values leave a
             doubt.
-        edge_columns: Numeric columns of the edges, which become their features.
-        unlabelled: Further labels that mean no label, such as [NA]. null refuses those that look like it.
-        fill_gaps: zero, or mean over the training nodes, for empty and NaN features. null refuses them.
+        edge_columns: The only columns of the edges that become their features. [] takes all, and null none.
+        unlabelled: The labels that mean no label, such as [NA]. null takes the usual ones, and asks where in doubt.
+        match_case: Tell classes, relations, categories and tokens apart by their letter case and Unicode form.
+        fill_gaps: zero, or mean over the training rows, for empty numbers. null takes the median, and marks the gap.
         decimal_comma: Read 1,234 as a fraction, and 1.234 as thousands. Needed only where the values leave a doubt.
         decimal_point: Read 1.234 as a fraction, and 1,234 as thousands.
         duplicate_ids: first keeps the first row of an id that has several. null refuses them.
@@ -77,23 +75,26 @@ class Tables:
     nodes: Patterns = None
     edges: Patterns = None
     features: Patterns = None
+    encoding: str = "utf-8"
     node_header: Names | None = None
     edge_header: Names | None = None
-    id_column: str = "id"
+    id_column: str | None = "id"
     label_column: str | Names = "label"
     split_column: str | None = "split"
     source_column: str = "source"
     target_column: str = "target"
     type_column: str | None = "type"
     ignore_columns: Names = ()
+    number_columns: Names = ()
     category_columns: Names = ()
     token_columns: Names = ()
     text_columns: Names = ()
     text_encoder: str = "hashed"
     date_columns: Names = ()
     day_first: bool | None = None
-    edge_columns: Names = ()
+    edge_columns: Names | None = ()
     unlabelled: Names | None = None
+    match_case: bool = False
     fill_gaps: str | None = None
     decimal_comma: bool = False
     decimal_point: bool = False
@@ -114,8 +115,20 @@ class Tables:
         return [self.label_column] if isinstance(self.label_column, str) else list(self.label_column)
 
     @property
+    def hash_keys(self) -> tuple[int, float, float]:
+        return self.split_seed, self.valid_share, self.test_share
+
+    @property
     def splits_by_date(self) -> bool:
         return next(iter(self.of_node_types().values())).split_by_date is not None
+
+    def text_options(self, role: str | None) -> TextOptions:
+        """For the table of nodes, of edges or of features, or with None for a file that may be any."""
+        header: Any = {"nodes": self.node_header, "edges": self.edge_header}.get(role or "")
+        of_nodes = [self.id_column, *self.label_columns]
+        of_edges = [self.source_column, self.target_column]
+        names = of_edges if role == "edges" else of_nodes if role else [*of_nodes, *of_edges]
+        return TextOptions(self.encoding, {*map(column_key, names)}, tuple(map(str, header)) if header else None)
 
     def changes(self, other: "Tables | None" = None) -> dict[str, Any]:
         """The keys that differ from ``other``'s, or from the defaults, as JSON would hold them."""
@@ -147,7 +160,7 @@ class Tables:
         changes: dict[str, Any] = dict.fromkeys(TYPE_KEYS) | keys
         for key, value in keys.items():  # which no parser has checked
             default = getattr(Tables, key)
-            if default == () and value is None:
+            if default == () and value is None and key != "edge_columns":
                 changes[key] = ()
             elif key in LISTS and not isinstance(value, list | tuple | None):
                 raise InputError(f"data.tables.{place}.{key} is {value!r}; set it to a list, such as [{value!r}].")
@@ -185,6 +198,10 @@ class Tables:
             for item in value or ():
                 if item is None or isinstance(item, bool):
                     raise InputError(f"data.tables.{name} holds a word that YAML reads as {item}; put it in quotes.")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError as error:
+            raise InputError(f"data.tables.encoding is {self.encoding!r}; name one such as cp1252.") from error
         if not self.label_columns:
             raise InputError("data.tables.label_column is empty; name the column of targets.")
         for name in ("valid_share", "test_share"):
@@ -193,6 +210,10 @@ class Tables:
             raise InputError("data.tables.decimal_comma and decimal_point are both true; set one to false.")
         if self.valid_share + self.test_share >= 1:
             raise InputError("data.tables.valid_share and test_share leave no node to train on; lower them.")
+
+
+def as_list(patterns: Patterns) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns or ())
 
 
 DEFAULT_TABLES = Tables()

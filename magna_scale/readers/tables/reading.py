@@ -1,127 +1,316 @@
-"""From a folder's tables to a reader's graph. Each type of node has a DuckDB schema, with its ``nodes`` in it."""
+"""From a graph's tables to a reader's graph."""
 
 import copy
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-import duckdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from magna_scale.errors import InputError, listing
+from magna_scale.columns.cells import Cells, FitRows, as_text
+from magna_scale.columns.column import Column
+from magna_scale.errors import InputError, TableError, listing
 from magna_scale.graph.convert import is_labelled
 from magna_scale.graph.node_types import EdgeSet, NodeSet, joined
-from magna_scale.graph.schema import EdgeSchema, Feature, Schema
-from magna_scale.graph.scratch import Scratch
+from magna_scale.graph.schema import EdgeSchema, Found, Schema, column_key, new_schema
 from magna_scale.graph.source import SPLITS, RawGraph, visible_nodes
-from magna_scale.graph.statistics import known_means
-from magna_scale.readers.tables.columns import describe, find_features, is_dense
-from magna_scale.readers.tables.date_split import DateSplit
-from magna_scale.readers.tables.doubts import file_doubts, folder_doubts, row_doubts
+from magna_scale.readers.tables import features, splits
 from magna_scale.readers.tables.edges import Edges
-from magna_scale.readers.tables.features import Features
-from magna_scale.readers.tables.files import TableFiles, by_number
+from magna_scale.readers.tables.feature_files import add_features
+from magna_scale.readers.tables.identifying import find_ends, named_id
+from magna_scale.readers.tables.labels import Labels
 from magna_scale.readers.tables.layout import Layout
+from magna_scale.readers.tables.loading import Loader
 from magna_scale.readers.tables.nodes import Nodes, stored_ids
-from magna_scale.readers.tables.numbers import fill_gaps
-from magna_scale.readers.tables.options import TableError, Tables
-from magna_scale.readers.tables.sparse import SparseColumns
+from magna_scale.readers.tables.options import ROLES
 from magna_scale.readers.tables.table import Table
-from magna_scale.readers.tables.targets import read_targets
-from magna_scale.readers.tables.text import column_key
+
+MOST_EDGE_NAMES = 32  # categories, tokens or terms of one column of the edges, whose features are dense
 
 
 class TableReader:
+    """It fits a schema on the tables, unless it is ``given`` a checkpoint's."""
+
     def __init__(
-        self,
-        connection: duckdb.DuckDBPyConnection,
-        scratch: Scratch,
-        layout: Layout,
-        use_features: bool,
-        given: Schema | None,
+        self, loader: Loader, layout: Layout, given: Schema | None, task: str | None, use_features: bool
     ) -> None:
-        """``given`` is a checkpoint's schema."""
-        self.connection, self.scratch, self.layout = connection, scratch, layout
-        self.use_features, self.given = use_features, given
-        self.owners = {name: f"type_{place}" for place, name in enumerate(layout.node_types)}
-        self.schema = Schema(classes=[], relations=None, features=[], means=[], offsets=[])
+        self.loader = loader
+        self.layout = layout
+        self.given = given
+        self.task_is_named = task is not None
+        self.use_features = use_features
+        self.schema = (
+            new_schema(task or "multiclass", layout.options.match_case) if given is None else copy.deepcopy(given)
+        )
         self.notes: list[str] = []
-        self._own_notes: list[str] = []  # of the table that is being read
-        if given is not None and given.get("edge_types", {"": given}).keys() != layout.edge_types.keys():
-            known = listing(given.get("edge_types", ())) or "none"
+        self.warnings: list[str] = []
+        self.nodes: dict[str, Nodes] = {}
+        self.edges: dict[str, Edges] = {}
+        if given is not None and given["edge_types"].keys() != layout.edge_types.keys():
+            known = listing(filter(None, given["edge_types"])) or "none"
             raise InputError(f"The checkpoint's data.tables.edge_types are {known}; give the graph the same.")
 
-    def read(self, task: str) -> RawGraph:
-        layout, given, schema = self.layout, self.given, self.schema
-        task, first = task if given is None else given.get("task", "multiclass"), next(iter(self.owners))
-        nodes = {name: self._nodes(name, task if name == first else None) for name in self.owners}
-        edges = {name: self._edges(name) for name in layout.edge_types}
-        added = {name: self._add_unknown(name, nodes[name] is None, edges) for name in nodes}
-        labelled, known = nodes[first], None if given is None else given["classes"]
-        assert labelled is not None
+    def read(self) -> RawGraph:
+        self._open_tables()
+        pairs = self._join_edges()
+        first = next(iter(self.nodes))
         with self._about("node_types", first):
-            if given is None:
-                labelled.check_split_keys()
-            names: Any = known
-            classes, labels = (
-                labelled.labels(known) if task == "multiclass" else read_targets(labelled, task, names, added[first])
-            )
-            dated = None if labelled.options.split_by_date is None else DateSplit(labelled, is_labelled(labels), given)
-            splits = labelled.splits(labels, None if dated is None else dated.sides)
-        schema["classes"] = classes
-        if task != "multiclass":
-            schema["task"] = task
-        counts = {name: added[name] + (0 if each is None else each.kept) for name, each in nodes.items()}
-        periods = {name: np.zeros(count, np.int8) for name, count in counts.items()}
-        if dated is not None:
-            schema["split_dates"], schema["split_day_first"] = dated.starts, dated.day_first
-            for name, each in nodes.items():
-                with self._about("node_types", name):
-                    periods[name] = dated.periods(each, counts[name])
-        period = np.concatenate([*periods.values()])
-        visible = {name: each == 0 for name, each in periods.items()}
-        visible[first] &= visible_nodes(counts[first], splits, None)
-        train = {name: splits["train"] if name == first else each.nonzero()[0] for name, each in visible.items()}
-        sets = {
-            name: self._features(name, each, added[name], train[name], visible[name]) for name, each in nodes.items()
-        }
-        pairs = [self._edge_set(name, each, visible) for name, each in edges.items()]
-        for name, each in nodes.items():
-            if each is not None:
-                self._doubt_rows(name, each, np.asarray(sets[name].dense), pairs)
-        for name, table in ((name, each.table) for name, each in edges.items()):
-            with self._about("edge_types", name):
-                self._own_notes += [f"Warning: {doubt}" for doubt in folder_doubts(table)] + table.warnings
-        graph = RawGraph(
+            graph, periods = self._labels_and_splits(self.nodes[first])
+        visible = {name: period == 0 for name, period in periods.items()}
+        visible[first] &= visible_nodes(len(visible[first]), graph.splits, None)
+        sets = {name: self._node_set(name, visible[name], graph if name == first else None) for name in self.nodes}
+        edge_sets = [self._edge_set(name, pairs[name], visible) for name in self.edges]
+        graph.ids = stored_ids(list(self.nodes.values()), self.loader.scratch)
+        graph.schema = self.given or self.schema
+        if first:
+            return joined(graph, sets, edge_sets, self.loader.scratch)
+        (edges,) = edge_sets
+        return replace(
+            graph,
             features=sets[first].dense,
             sparse=list(sets[first].sparse),
             offsets=sets[first].offsets,
-            labels=labels,
-            edges=pairs[0].edges,
-            splits=splits,
-            later=None if dated is None else np.flatnonzero(period > 0),
-            latest=None if dated is None else np.flatnonzero(period > 1),
-            unknown_classes=labelled.unknown_classes,
-            num_classes=len(classes),
-            directed=pairs[0].directed,
-            origin=dict.fromkeys(["features", "labels", "edges", "edge_attr", *SPLITS], str(layout.folder)),
-            edge_types=pairs[0].types,
-            num_edge_types=len(pairs[0].relations),
-            own=True,
-            ids=self._ids(labelled.table, nodes, sets),
-            schema=given or schema,
-            task=task,
-            edge_attr=pairs[0].edge_attr,
-            notes=self.notes,
+            edges=edges.edges,
+            directed=edges.directed,
+            edge_types=edges.types,
+            num_edge_types=len(edges.relations),
+            edge_attr=edges.edge_attr,
+            edge_offsets=edges.offsets,
         )
-        return joined(graph, sets, pairs, self.scratch) if first else graph
+
+    def _open_tables(self) -> None:
+        layout = self.layout
+        tables: dict[str, Table | None] = {}
+        named_ids: dict[str, pa.ChunkedArray] = {}
+        for name, options in layout.node_types.items():
+            with self._about("node_types", name):
+                parts = layout.nodes(name)
+                table = tables[name] = None if parts is None else Table(parts, "nodes", options, self.loader)
+                key = None if table is None else named_id(table, self._kept(name) or Found())
+                if table is not None and key is not None:
+                    named_ids[name] = table.columns[key]
+        for name, (source, target, _) in layout.edge_types.items():
+            with self._about("edge_types", name):
+                ids = [named_ids[end] for end in (source, target)] if {source, target} <= named_ids.keys() else []
+                self.edges[name] = self._open_edges(name, ids, tables)
+        for name, table in tables.items():
+            with self._about("node_types", name):
+                ends = [edges.ends[end] for edges, end in self._ends_of(name)]
+                nodes = self.nodes[name] = Nodes(table, self.loader, self._kept(name) or Found(), ends)
+                if table is not None:
+                    wanted = self.use_features and (self.given is None or self._states(name))
+                    for parts in layout.features(name) if wanted else ():
+                        add_features(nodes, parts)
+                    nodes.drop_duplicates()
+        opened = [table for table in tables.values() if table is not None] + [
+            each.table for each in self.edges.values()
+        ]
+        for table in opened if self.given is None else ():
+            for role in (*ROLES, "ignore_columns"):
+                for column in getattr(table.options, role):
+                    if not any(column_key(column) in each.names for each in opened):
+                        table.require(column, role)
+
+    def _open_edges(self, name: str, ids: list[pa.ChunkedArray], tables: dict[str, Table | None]) -> Edges:
+        """Where one table holds nodes and edges, each keeps its own rows. Without ids, it holds only edges."""
+        source, target, options = self.layout.edge_types[name]
+        table = Table(self.layout.edges(name), "edges", options, self.loader)
+        header = pa.array(list(table.names.values())[:2])
+        named = any(pa.types.is_string(each.type) and len(each.filter(pc.is_in(each, header))) > 1 for each in ids)
+        if named and table.delimiter and not table.names.keys() & {column_key(options.source_column)}:  # it is an edge
+            table = Table(table.parts, "edges", options, self.loader, numbered=True)
+        nodes = tables[source]
+        shared = nodes is not None and nodes.title == table.title and nodes.names == table.names
+        kept = Found() if self.given is None else self.given["edge_types"][name]["found"]
+        keys = find_ends(table, kept, (source, target), [] if shared else ids)
+        if nodes is not None and shared:
+            id_key = named_id(nodes, self._kept(source) or Found())
+            if id_key is None:
+                tables[source] = None
+            else:
+                is_node = np.asarray(nodes.columns[id_key].is_valid())
+                is_edge = np.asarray(table.columns[keys[0]].is_valid()) & np.asarray(table.columns[keys[1]].is_valid())
+                nodes.keep(is_node, {*keys} - {id_key})
+                table.keep(is_edge, table.names.keys() - {*keys} if (is_node & is_edge).any() else set())
+        return Edges(table, keys)
+
+    def _join_edges(self) -> dict[str, np.ndarray]:
+        for name, nodes in self.nodes.items():
+            for edges, end in self._ends_of(name):
+                edges.spell_like(end, nodes)
+            for edges in dict.fromkeys(edges for edges, _ in self._ends_of(name)):
+                if nodes.lists_only_some or edges.table.options.unknown_nodes == "add":
+                    added = nodes.add_unknown([edges.ends[end] for each, end in self._ends_of(name) if each is edges])
+                    edges.notes += [f"Nodes added, as edges name them: {added:,}"] if added else []
+            if not len(nodes) and (self.given is None or name == next(iter(self.nodes))):
+                raise InputError(f"The table of {name or 'nodes'} has no rows, and no edge names one; list them.")
+        pairs = {}
+        for name, (source, target, _) in self.layout.edge_types.items():
+            with self._about("edge_types", name):
+                pairs[name] = self.edges[name].pairs([self.nodes[source], self.nodes[target]])
+        for name, nodes in self.nodes.items():
+            types = self.layout.edge_types
+            nodes.check_not_rounded(
+                [pairs[each][:, end] for each in types for end in (0, 1) if types[each][end] == name]
+            )
+        return pairs
+
+    def _labels_and_splits(self, nodes: Nodes) -> tuple[RawGraph, dict[str, np.ndarray]]:
+        """A graph with only those, and for each type the place in ``SPLITS`` of its nodes' periods."""
+        schema = self.schema
+        table = nodes.table
+        shape = (len(nodes),) if schema["task"] == "multiclass" else (len(nodes), len(schema["classes"]))
+        values = np.full(shape, -1 if len(shape) == 1 else np.nan)
+        sides = np.full(len(nodes), -1)
+        periods = {name: np.zeros(len(each), np.int8) for name, each in self.nodes.items()}
+        unknown = []
+        if table is not None:
+            labels = Labels(table, len(nodes), schema, self.given is None, self.task_is_named)
+            values = labels.values
+            unknown = labels.unknown
+            kept = self._kept(next(iter(self.nodes)))
+            keys = splits.split_keys(table, kept)
+            nodes.roles |= {*labels.keys, *keys}
+            nodes.notes += labels.notes
+            if table.options.split_by_date is None:
+                sides = splits.read_sides(nodes, keys, is_labelled(values), kept)
+            else:
+                splits.fit_split_dates(table, is_labelled(values), schema, self.given is None)
+                nodes.notes.append(splits.describe_dates(table.options, schema))
+                for name, each in reversed(self.nodes.items()):
+                    times = splits.node_times(each.table, len(each), schema)
+                    sides = np.where(np.isnan(times), -1, np.searchsorted(schema["split_dates"], times, "right"))
+                    periods[name] = sides.clip(min=0)
+        if unknown:
+            self.warnings.append(
+                f"the checkpoint cannot predict {listing(unknown)}, so each score counts that as a mistake wherever it "
+                "is a node's label"
+            )
+        labelled = is_labelled(values)
+        for mask, what in [(~labelled, "Unlabelled nodes"), (labelled & (sides < 0), "Labelled nodes with no split")]:
+            if mask.any():
+                nodes.notes.append(f"{what}, which are neither trained on nor scored: {mask.sum():,}")
+        period = np.concatenate([*periods.values()]) if table is not None and table.options.split_by_date else None
+        graph = RawGraph(
+            features=np.empty((len(nodes), 0), np.float32),
+            labels=values,
+            edges=np.empty((0, 2), np.int32),
+            splits={split: np.flatnonzero(labelled & (sides == side)) for side, split in enumerate(SPLITS)},
+            later=None if period is None else np.flatnonzero(period > 0),
+            latest=None if period is None else np.flatnonzero(period > 1),
+            unknown_classes=unknown,
+            num_classes=len(schema["classes"]),
+            directed=True,
+            origin=dict.fromkeys(["features", "labels", "edges", "edge_attr", *SPLITS], "The tables"),
+            own=True,
+            task=schema["task"],
+            notes=self.notes,
+            warnings=self.warnings,
+        )
+        return graph, periods
+
+    def _node_set(self, name: str, visible: np.ndarray, labelled: RawGraph | None) -> NodeSet:
+        """``labelled`` is the graph of this type's labels, if it has any."""
+        nodes = self.nodes[name]
+        table = nodes.table
+        self.schema["found"][name] = nodes.found
+        with self._about("node_types", name, nodes.notes):
+            if table is None:
+                if self._states(name):
+                    raise InputError(f"The checkpoint needs the features of the {name or 'nodes'}; add their table.")
+                nodes.notes.append("No table of nodes, and so no features")
+                return NodeSet(np.empty((len(nodes), 0), np.float32))
+            left_out: list[str] = []
+            if self.given is not None:
+                columns = features.kept_columns(table, self._states(name), nodes.files)
+            else:
+                columns, left_out = self._fit_node_columns(nodes, table, visible, labelled)
+                for column in columns:
+                    self.schema["sparse" if column.sparse else "features"].append(column.state() | {"node_type": name})
+            dense, offsets = features.dense_features(table, [each for each in columns if not each.sparse], len(nodes))
+            sparse = tuple(features.sparse_features(table, column) for column in columns if column.sparse)
+            nodes.notes += features.describe("Node", columns, left_out)
+            self.warnings += [] if self.given is None else table.conventions.unknown_values
+        return NodeSet(dense, sparse, offsets.astype(np.float32) if offsets.any() else None)
+
+    def _fit_node_columns(
+        self, nodes: Nodes, table: Table, visible: np.ndarray, labelled: RawGraph | None
+    ) -> tuple[list[Column], list[str]]:
+        train = visible if labelled is None else np.isin(np.arange(len(nodes)), labelled.splits["train"])
+        rows = FitRows(train[: len(table)], visible[: len(table)])
+        labels = None
+        if labelled is not None and train.any():
+            labels = np.asarray(labelled.labels)[np.flatnonzero(rows.train_sample)]
+
+        def objection(cells: Cells) -> str | None:
+            if column_key(cells.name) in ("split", column_key(table.options.split_by_date)):
+                return "it decides the split"
+            return "a copy of the label" if labels is not None and features.copies_label(cells, labels, rows) else None
+
+        keys = [key for key in table.keys if key not in nodes.roles and self.use_features]
+        return features.fit_columns(table, keys, nodes.files, rows, objection)
+
+    def _edge_set(self, name: str, pairs: np.ndarray, visible: dict[str, np.ndarray]) -> EdgeSet:
+        source, target, _ = self.layout.edge_types[name]
+        edges = self.edges[name]
+        table = edges.table
+        given = None if self.given is None else self.given["edge_types"][name]
+        with self._about("edge_types", name, edges.notes):
+            relations, types = edges.relations(given, self.schema["match_case"])
+            left_out: list[str] = []
+            if given is not None:
+                columns = features.kept_columns(table, given["features"], [])
+            else:
+                columns, left_out = self._fit_edge_columns(
+                    edges, visible[source][pairs[:, 0]] & visible[target][pairs[:, 1]]
+                )
+                states: Any = [column.state() for column in columns]
+                self.schema["edge_types"][name] = EdgeSchema(relations=relations, features=states, found=edges.found)
+            edge_attr, offsets = features.dense_features(table, columns, len(table))
+            edges.notes += features.describe("Edge", columns, left_out)
+        names = [f"{name}:{each}" for each in relations or ()] or [name] if name else relations or []
+        if not columns:
+            return EdgeSet(source, target, pairs, names, types, directed=edges.directed)
+        return EdgeSet(
+            source, target, pairs, names, types, edge_attr, edges.directed, offsets if offsets.any() else None
+        )
+
+    def _fit_edge_columns(self, edges: Edges, visible: np.ndarray) -> tuple[list[Column], list[str]]:
+        table = edges.table
+        named = [table.require(name, "edge_columns") for name in table.options.edge_columns or ()]
+        keys = named or [key for key in table.keys if key not in edges.roles and table.options.edge_columns is not None]
+        if not keys:
+            return [], []
+        table.conventions = table.conventions._replace(most_names=MOST_EDGE_NAMES)
+        rows = FitRows(visible, visible)
+        labels = [*map(column_key, next(iter(self.layout.node_types.values())).label_columns), "split"]
+
+        def objection(cells: Cells) -> str | None:
+            if not named and any(re.search(rf"\b{re.escape(label)}\b", column_key(cells.name)) for label in labels):
+                return "named like the label or the split"
+            sample = as_text(cells.values.filter(rows.train_sample).combine_chunks())
+            return "constant" if not named and len(sample.unique()) == 1 else None
+
+        return features.fit_columns(table, list(dict.fromkeys(keys)), [], rows, objection)
+
+    def _ends_of(self, node_type: str) -> list[tuple[Edges, int]]:
+        """The tables of edges that name nodes of a type, with 0 for their source and 1 for their target."""
+        types = self.layout.edge_types
+        return [(edges, end) for name, edges in self.edges.items() for end in (0, 1) if types[name][end] == node_type]
+
+    def _kept(self, node_type: str) -> Found | None:
+        return None if self.given is None else self.given["found"].get(node_type, Found())
+
+    def _states(self, node_type: str) -> list:
+        return [each for each in self.schema["features"] + self.schema["sparse"] if each["node_type"] == node_type]
 
     @contextmanager
-    def _about(self, section: str, name: str) -> Iterator[None]:
-        """What is noted or refused inside concerns this type."""
-        if section == "node_types":
-            self.connection.execute(f"CREATE SCHEMA IF NOT EXISTS {self.owners[name]}; USE {self.owners[name]}")
+    def _about(self, section: str, name: str, notes: list[str] | None = None) -> Iterator[None]:
+        """What is refused inside concerns this type, and so do the ``notes``."""
         try:
             yield
         except TableError as error:
@@ -129,155 +318,4 @@ class TableReader:
                 raise
             message = f"{error} The keys of {name} go under data.tables.{section}.{name}."
             raise TableError(message, **({section: {name: error.keys}} if error.keys else {})) from error
-        for note in self._own_notes:
-            warning, text = (
-                ("Warning: ", note.removeprefix("Warning: ")) if note.startswith("Warning: ") else ("", note)
-            )
-            self.notes.append(f"{warning}[{name}] {text}" if name else note)
-        self._own_notes.clear()
-
-    def _table(self, files: TableFiles, options: Tables, header: str, *settings: str) -> Table:
-        columns: dict[str, Any] = {
-            key: options.label_columns[0] if key == "label_column" else getattr(options, key) for key in settings
-        }
-        return Table(self.connection, files, self.layout.folder, self.scratch, columns, getattr(options, header))
-
-    def _nodes(self, name: str, task: str | None) -> Nodes | None:
-        """None for a type without a table."""
-        options, files = self.layout.node_types[name], self.layout.node_files(name)
-        with self._about("node_types", name):
-            if files is None:
-                self.connection.execute(
-                    "CREATE TABLE nodes (node INTEGER, id VARCHAR); CREATE TABLE listed (id VARCHAR)"
-                )
-                self._own_notes.append("No table, and so no features")
-                return None
-            # Where the order of the rows means nothing, it stays that of the names, and so does the fingerprint.
-            by_row = options.duplicate_ids or (self.use_features and self.layout.feature_files(name))
-            if by_row and options.nodes is None:
-                files = files._replace(parts=by_number(files.parts))
-            table = self._table(files, options, "node_header", "id_column", *["label_column"] * bool(task))
-            return Nodes(table, options, task, None if self.given is None else self.given["classes"], self._own_notes)
-
-    def _edge_schema(self, name: str) -> EdgeSchema | None:
-        return self.given["edge_types"][name] if name and self.given else self.given
-
-    def _edges(self, name: str) -> Edges:
-        source, target, options = self.layout.edge_types[name]
-        with self._about("edge_types", name):
-            table = self._table(self.layout.edge_files(name), options, "edge_header", "source_column", "target_column")
-            return Edges(
-                table, options, self._edge_schema(name), self._own_notes, self.owners[source], self.owners[target]
-            )
-
-    def _add_unknown(self, name: str, always: bool, edges: dict[str, Edges]) -> int:
-        owner = self.owners[name]
-        with self._about("node_types", name):
-            ours = [each for each in edges.values() if owner in each.owners.values()]
-            added = sum(each.add_unknown_nodes(owner) for each in ours if always or each.options.unknown_nodes == "add")
-        if always and not added:
-            raise InputError(
-                f"The type {name} has no table, and no edge names a node of it; take it out, or add either."
-            )
-        return added
-
-    def _features(self, name: str, nodes: Nodes | None, added: int, train: np.ndarray, visible: np.ndarray) -> NodeSet:
-        """Statistics come from the nodes ``train``, and vocabularies from the ``visible`` [N] ones."""
-        if nodes is None:
-            if any(self._known(name, "features") + self._known(name, "sparse")):
-                raise InputError(f"The checkpoint needs the features of the type {name}; add its table.")
-            return NodeSet(np.empty((added, 0), np.float32))
-        with self._about("node_types", name):
-            files, options = self.layout.feature_files(name), nodes.options
-            if self.given is not None:
-                dense, sparse = self._known(name, "features"), self._known(name, "sparse")
-            else:
-                nodes.fit_on(visible)
-                dense, sparse = find_features(nodes, files) if self.use_features else ([], [])
-            for feature in dense + sparse:
-                if feature["kind"] != "file" and column_key(feature["name"]) not in nodes.table.names:
-                    raise InputError(
-                        f"{nodes.table.path} has no column {feature['name']!r}, which the checkpoint needs; add it."
-                    )
-            parts = self._files_of(dense, [each for each in files if is_dense(each[0])])
-            reader = Features(nodes, parts, train if self.given is None else None)
-            matrix = reader.read(dense, added, self._known_offsets(dense))
-            parts = self._files_of(sparse, [each for each in files if not is_dense(each[0])])
-            columns = SparseColumns(nodes, added, train)
-            blocks = tuple(columns.read(feature, parts.get(feature["name"], [])) for feature in sparse)
-            describe(nodes, dense + sparse)
-
-            offsets = np.zeros(matrix.shape[1]) if reader.offsets is None else reader.offsets.astype(np.float64)
-            if self.given is None:
-                means = (known_means(matrix, train) + offsets).tolist()
-            else:
-                means = self.given["means"][len(self.schema["means"]) :][: matrix.shape[1]]
-            if options.fill_gaps is not None:
-                filled = fill_gaps(
-                    matrix, np.array(means if options.fill_gaps == "mean" else 0) - offsets, self.scratch
-                )
-                self._own_notes += [f"Gaps filled with {options.fill_gaps}: {filled:,}"] * (filled > 0)
-            doubts = file_doubts(nodes.table, files * self.use_features, not name and not files)
-            self._own_notes += [f"Warning: {doubt}" for doubt in doubts]
-        for feature in (dense + sparse) * bool(name):
-            feature["node_type"] = name
-        self.schema["features"] += dense
-        self.schema["means"] += means
-        self.schema["offsets"] += offsets.tolist()
-        if sparse:
-            self.schema.setdefault("sparse", []).extend(sparse)
-        return NodeSet(matrix, blocks, reader.offsets)
-
-    def _known(self, name: str, kind: str) -> list[Feature]:
-        given: Any = self.given or {}
-        return [copy.copy(feature) for feature in given.get(kind, []) if feature.get("node_type", "") == name]
-
-    def _known_offsets(self, dense: list[Feature]) -> np.ndarray | None:
-        """A checkpoint's, for the type that is being read. An earlier one left them to each graph."""
-        if self.given is None or "offsets" not in self.given:
-            return None
-        start = len(self.schema["offsets"])
-        return np.array(self.given["offsets"][start : start + sum(feature["width"] for feature in dense)])
-
-    def _files_of(self, features: list[Feature], files: list[list[Path]]) -> dict[str, list[Path]]:
-        """By their order, since another graph's files may have other names."""
-        names = [feature["name"] for feature in features if feature["kind"] == "file"]
-        if len({*names}) < len(names):
-            raise InputError(f"data.tables.features names {listing(names)}; give each file a name of its own.")
-        for name in names[len(files) :]:
-            raise InputError(
-                f"{self.layout.folder / name} cannot be read, and the checkpoint needs its features. "
-                "Save it there, or name its file in data.tables.features."
-            )
-        return dict(zip(names, files, strict=False))
-
-    def _edge_set(self, name: str, edges: Edges, visible: dict[str, np.ndarray]) -> EdgeSet:
-        (source, target, options), given = self.layout.edge_types[name], self._edge_schema(name)
-        with self._about("edge_types", name):
-            relations = edges.relations() if given is None else given["relations"]
-            pairs, types, edge_attr = edges.read(relations, (visible[source], visible[target]))
-        own: EdgeSchema = self.schema
-        if name:
-            own = self.schema.setdefault("edge_types", {})[name] = EdgeSchema(relations=None)
-        own["relations"], names = relations, relations or []
-        if edges.features:
-            own["edge_columns"], own["edge_means"] = (
-                [edges.table.names[key] for key in edges.features],
-                edges.means or [],
-            )
-        names = [f"{name}:{each}" for each in names] or [name] if name else names
-        return EdgeSet(source, target, pairs, names, types, edge_attr, options.directed)
-
-    def _doubt_rows(self, name: str, nodes: Nodes, features: np.ndarray, sets: list[EdgeSet]) -> None:
-        ends = [each.edges[:, end] for each in sets for end, kind in enumerate(each[:2]) if kind == name]
-        with self._about("node_types", name):
-            doubts = [*row_doubts(nodes.table, nodes.id, features, ends), *folder_doubts(nodes.table)]
-            self._own_notes += [f"Warning: {doubt}" for doubt in doubts] + nodes.table.warnings
-
-    def _ids(self, table: Table, nodes: dict[str, Nodes | None], sets: dict[str, NodeSet]) -> dict[str, np.ndarray]:
-        parts, first = [], 0
-        for name, owner in self.owners.items():
-            parts.append(f"SELECT node + {first} AS node, id FROM {owner}.nodes")
-            first += sets[name].dense.shape[0]
-        as_text = any(each is not None and each.table.types[each.id] == "VARCHAR" for each in nodes.values())
-        return stored_ids(table, f"({' UNION ALL '.join(parts)})", as_text)
+        self.notes += [f"[{name}] {note}" if name else note for note in notes or ()]

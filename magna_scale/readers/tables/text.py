@@ -8,78 +8,156 @@ import csv
 import gzip
 import re
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import NamedTuple, TextIO
 
 from magna_scale.errors import InputError, listing
 from magna_scale.files import writing
-from magna_scale.readers.tables.files import SUFFIXES
-from magna_scale.readers.tables.options import Names, TableError
+from magna_scale.graph.schema import column_key
 
-DELIMITERS = ",;\t|"
 TITLE_LINES = 50  # how far down a header is looked for
 LONGEST_LINE = 2_000_000  # DuckDB's own limit, in bytes
-SPACES = " "  # as a delimiter, any run of spaces and tabs
 BLOCK = 1 << 22  # characters
-HEADER_KEYS = {"id_column": "node_header", "source_column": "edge_header"}
-TABS = "\t+"  # likewise, but a row that has a tab keeps its spaces
+SPACES = " "  # as a delimiter, any run of spaces and tabs
 COMMENT = re.compile(r'^#(?: .*)?$|((?<![^\s,;|])"(?:[^"]++|"")*+")', re.MULTILINE)  # or a quoted cell, which stays
-LIKE_A_NAME = re.compile(r"(?i)(source|src|from|target|dst|to|id|node|label|class|user)[\w ]{0,6}")
+TOP_COMMENTS = re.compile(r"(\s*(?!#N/A|#[A-Z/0]+[!?])[#%].*)*")  # a spreadsheet's error, such as #REF!, is none
 WORD = re.compile(r'"[^"]*"|[^ \t]+')
+NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9]([eE][-+]?[0-9]+)?")
+
+
+class TextOptions(NamedTuple):
+    encoding: str
+    expected: set[str]  # the keys of columns that settings name
+    header: tuple[str, ...] | None  # the columns' names, if the file has none. Empty numbers them
 
 
 class Header(NamedTuple):
-    names: tuple[str, ...]
+    names: list[str]
     delimiter: str
+    end: int  # the number of lines before the first row
 
 
-def column_key(name: object) -> str:
-    return re.sub(r"[\s_]+", " ", str(name)).strip().casefold()
+def read_header(path: Path, options: TextOptions) -> Header:
+    """A file without one gets the names column 1, column 2 and so on."""
+    lines = next(_pieces(path, options)).split("\n")[:TITLE_LINES]
+    readings = {each: _records(lines, each) for each in "\t;|," + SPACES * _is_bare(path, options)}
+    delimiter = max(readings, key=lambda each: _merit(readings[each], options))
+    records = readings[delimiter]
+    if not records:
+        return Header(list(options.header or ()), ",", 0)
+    width = _usual_width(records)
+    first, end = records[0]
+    if options.header:
+        if width != len(options.header) != len(first):
+            raise InputError(
+                f"{path} begins with a row that has {len(first)} cells, and its columns are named "
+                f"{listing(options.header)}. Give a name to each in data.tables.node_header or edge_header."
+            )
+        repeated = [*map(column_key, first)] == [*map(column_key, options.header)]
+        return Header(list(options.header), delimiter, end if repeated else 0)
+    filled = [sum(map(bool, cells)) for cells, _ in records]
+    is_full = [
+        len(cells) == width and 2 * count > max(filled) for (cells, _), count in zip(records, filled, strict=True)
+    ]
+    place = max(range(len(records)), key=lambda row: (_found(records[row][0], options), is_full[row], -row))
+    names, end = records[place]
+    below = [cells for cells, _ in records[place + 1 :] if cells != names]
+    if options.header is None and (_found(names, options) or not _is_data(names, below)):
+        return Header(names, delimiter, end)
+    if names == [*map(str, range(width))] and width == 2 and not _is_bare(path, options):
+        raise InputError(
+            f"{path} begins with 0 and 1, which may be a header or a row. Name the columns in "
+            "data.tables.source_column and target_column if it is a header, and otherwise in edge_header."
+        )
+    return Header([f"column {number + 1}" for number in range(width)], delimiter, records[place - 1][1] if place else 0)
 
 
-def copy_rows(path: Path, copy: Path, expected: dict[str, str], names: Names | None = None) -> Header:
-    """``expected`` maps settings to the columns that they name. The header must have the first.
-
-    ``names`` stand in for a header. Such a file, or one that is no .csv or .tsv, may have comments, and spaces
-    between its cells.
-    """
-    pieces, plain = _pieces(path), names is not None or not path.name.lower().endswith(SUFFIXES)
-    text = "".join(islice(pieces, TITLE_LINES + 1))
-    if plain:
-        text = _without_comments(text)
-        pieces = (COMMENT.sub(r"\1", piece) if "#" in piece else piece for piece in pieces)
-    *top, rest = text.split("\n", TITLE_LINES)
-    top = [line + "\n" for line in top] + [rest]
-    if names is None:
-        header, end = _find_header(path, top[:TITLE_LINES], expected, DELIMITERS + SPACES * plain)
-    else:
-        header, end = _given_header(path, text, tuple(map(str, names)))
-    spaced, keeps_spaces = header.delimiter in (SPACES, TABS), header.delimiter == TABS
-    header = header._replace(delimiter="\t") if spaced else header
-    empty_row = re.compile(rf'\n(?:[ \t{header.delimiter}]|" *")++(?=\n|\Z)')
+def copy_rows(path: Path, copy: Path, header: Header, options: TextOptions) -> tuple[str, int]:
+    """Write the rows below the header as UTF-8, and return their delimiter and the number of lines."""
+    spaced = header.delimiter == SPACES or (header.delimiter == "\t" and _is_bare(path, options))
+    delimiter = "\t" if spaced else header.delimiter
+    empty_row = re.compile(rf'\n(?:[ \t{delimiter}]|" *")++(?=\n|\Z)')
+    pieces = _pieces(path, options)
+    top = "\n" * header.end + "".join(next(pieces).split("\n", header.end)[header.end :])
     remedy = "Set data.store_dir to a folder with room for the tables, unpacked."
+    lines = -header.end
     with writing(copy, remedy), copy.open("w", encoding="utf-8", newline="") as out:
-        out.write("\n" * end)
-        for piece in chain(["".join(text.split("\n", end)[end:])], pieces):
-            piece = _with_tabs(piece, len(header.names), keeps_spaces) if spaced else piece
-            if header.delimiter == "\t" and '"' in piece:
+        for piece in chain([top], pieces):
+            piece = _with_tabs(piece, len(header.names), header.delimiter != SPACES) if spaced else piece
+            if delimiter == "\t" and '"' in piece:
                 _refuse_stray_quotes(path, "\n" + piece, len(header.names))
             out.write(empty_row.sub("\n", "\n" + piece)[1:])
-    return header
+            lines += piece.count("\n")
+    return delimiter, lines
 
 
-def _without_comments(text: str) -> str:
-    """At the top, a comment may also begin with % or lack its space, unless rows begin so too, as hashtags do.
+def _is_bare(path: Path, options: TextOptions) -> bool:
+    """Whether it may have comments, and spaces between its cells, as published lists of edges do."""
+    return bool(options.header) or not {".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes[-2:]}
 
-    A spreadsheet's error, such as #REF!, is no comment.
-    """
-    top = re.match(r"(\s*(?!#N/A|#[A-Z/0]+[!?])[#%].*)*", text := COMMENT.sub(r"\1", text))
-    assert top is not None
-    rest = text[top.end() :]
-    return "\n" * top[0].count("\n") + rest if rest.strip() and not re.search(r"(?<!\w)[#%]\w", rest) else text
+
+def _pieces(path: Path, options: TextOptions) -> Iterator[str]:
+    """Blocks of whole lines. At the top of a bare file, a comment may also begin with %, or lack its space."""
+    opener: Callable[..., TextIO] = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=options.encoding) as file:
+            top = "".join(islice(iter(lambda: file.readline(LONGEST_LINE), ""), 20 * TITLE_LINES)).lstrip("\ufeff")
+            rest = iter(lambda: file.read(BLOCK) + file.readline(LONGEST_LINE), "")
+            if _is_bare(path, options):
+                top = COMMENT.sub(r"\1", top)
+                below = TOP_COMMENTS.sub("", top, count=1)
+                has_hashtags = re.search(r"(?<!\w)[#%]\w", below) or not below.strip()
+                top = (top if has_hashtags else below).lstrip("\n")
+                rest = (COMMENT.sub(r"\1", piece) if "#" in piece else piece for piece in rest)
+            yield from chain([top], rest)
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not {options.encoding.upper()} text. Save it as UTF-8, which Excel calls CSV UTF-8, or set "
+            "data.tables.encoding, as to cp1252 or utf-16."
+        ) from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} cannot be read ({error}); save or copy it again.") from error
+
+
+def _records(lines: list[str], delimiter: str) -> list[tuple[list[str], int]]:
+    """The cells of each row that has any, and the number of lines up to its end."""
+    records = []
+    if delimiter == SPACES:
+        records = [([word.strip('"') for word in WORD.findall(line)], end) for end, line in enumerate(lines, 1)]
+    else:
+        reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+        with suppress(csv.Error):  # a wide row, cut at the wrong delimiter, is one cell past the module's limit
+            records += [([" ".join(cell.split()) for cell in cells], reader.line_num) for cells in reader]
+    return [record for record in records if any(record[0])]
+
+
+def _usual_width(records: list[tuple[list[str], int]]) -> int:
+    widths = Counter(len(cells) for cells, _ in records)
+    return max(widths, key=lambda width: (width > 1, widths[width], width), default=0)
+
+
+def _merit(records: list[tuple[list[str], int]], options: TextOptions) -> tuple[int, ...]:
+    """Of a delimiter: the most expected names that it gives in one row, and how many rows it gives one width."""
+    width = len(options.header) if options.header else _usual_width(records)
+    fitting = sum(len(cells) == width > 1 for cells, _ in records)
+    found = 0 if options.header else max((_found(cells, options) for cells, _ in records), default=0)
+    return found, fitting, any(len(cells) == width for cells, _ in records[:1]), _usual_width(records) > 1
+
+
+def _found(cells: list[str], options: TextOptions) -> int:
+    """How many of the expected names a row has. One alone counts only at its start, since a cell may hold ID."""
+    found = options.expected.intersection(map(column_key, cells))
+    return len(found) if len(found) > 1 or column_key(cells[0]) in found else 0
+
+
+def _is_data(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a row begins with numbers, or has a word that comes again."""
+    words = {cell for cell in row if cell and not NUMBER.fullmatch(cell)}
+    return all(map(NUMBER.fullmatch, row[:2])) or any(words.intersection(cells) for cells in below)
 
 
 def _with_tabs(text: str, columns: int, keeps_spaces: bool) -> str:
@@ -90,30 +168,7 @@ def _with_tabs(text: str, columns: int, keeps_spaces: bool) -> str:
 
     if "\t" not in text and '"' not in text:
         return re.sub(" +", "\t", re.sub("(?m)^ +| +$", "", text))
-    if not re.search(r"(?m) |\t\t|^\t|\t$", text):
-        return text
-    return "\n".join(map(joined, text.split("\n")))
-
-
-def _given_header(path: Path, text: str, names: tuple[str, ...]) -> tuple[Header, int]:
-    """With the delimiter under which most rows have as many cells, and the lines to skip if one repeats the names."""
-    rows = text.lstrip("\n").split("\n", TITLE_LINES)[:TITLE_LINES]
-    readings = [header for header, _ in _readings([row + "\n" for row in rows], "\t" + DELIMITERS + SPACES)]
-
-    def fitting_rows(first: Header) -> int:
-        return sum(len(each.names) == len(names) for row in rows for each, _ in _readings([row], first.delimiter))
-
-    if fitting := [each for each in readings if len(each.names) == len(names)]:
-        found = max(fitting, key=lambda each: (each.delimiter != SPACES, fitting_rows(each)))
-        repeats = [*map(column_key, found.names)] == [*map(column_key, names)]
-        end = repeats * (len(text) - len(text.lstrip("\n")) + 1)
-        return Header(names, TABS if found.delimiter == "\t" else found.delimiter), end
-    if not text.strip():
-        return Header(names, ","), 0
-    raise InputError(
-        f"{path} begins with the row {rows[0][:100]!r}, which has {max(len(each.names) for each in readings)} cells, "
-        f"and its columns are named {listing(names)}. Give a name to each in data.tables.node_header or edge_header."
-    )
+    return "\n".join(map(joined, text.split("\n"))) if re.search(r"(?m) |\t\t|^\t|\t$", text) else text
 
 
 def _refuse_stray_quotes(path: Path, text: str, columns: int) -> None:
@@ -124,73 +179,3 @@ def _refuse_stray_quotes(path: Path, text: str, columns: int) -> None:
                 f"{path} has a cell that opens a quotation, {cell.splitlines()[0][:60]!r}, which only a later row "
                 "closes. Remove that quotation mark, or save the table with quoting."
             )
-
-
-def _pieces(path: Path) -> Iterator[str]:
-    """The first lines one by one, and then blocks of whole lines."""
-    opener: Callable[..., TextIO] = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            yield from islice(iter(lambda: file.readline(LONGEST_LINE), ""), TITLE_LINES)
-            yield from iter(lambda: file.read(BLOCK) + file.readline(LONGEST_LINE), "")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8, which Excel calls CSV UTF-8.") from error
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} cannot be read ({error}); save or copy it again.") from error
-
-
-def _find_header(path: Path, lines: list[str], expected: dict[str, str], delimiters: str) -> tuple[Header, int]:
-    """The first record that has most of the expected columns, and the number of lines up to its end."""
-    (setting, anchor), keys = next(iter(expected.items())), set(map(column_key, expected.values()))
-    best, most = None, 0
-    widest: tuple[str, ...] = ()
-    above: set[tuple[int, int]] = set()  # below a header that lacks only the first column, a cell such as ID is data
-    for start in range(len(lines)):
-        for header, length in sorted(_readings(lines[start:], delimiters), key=lambda each: -len(each[0].names)):
-            found, widest = keys.intersection(map(column_key, header.names)), max(widest, header.names, key=len)
-            shape = len(found), len(header.names)
-            if column_key(anchor) not in found:
-                above.add(shape)
-            elif len(found) > most and shape not in above:
-                best, most = (header, start + length), len(found)
-        if most == len(keys):
-            break
-    if best is None:
-        key = HEADER_KEYS[setting]
-        raise TableError(
-            f"{path} has no header with a column {anchor!r}, only a row such as: {listing(widest)[:200]}. "
-            f"Name its column in data.tables.{setting}, or add a header, or name all columns in data.tables.{key}.",
-            **_guess_header(path, lines, setting),
-        )
-    return best
-
-
-def _guess_header(path: Path, lines: list[str], setting: str) -> dict[str, Any]:
-    """The first column is the wanted one. A first row that has a number, or a cell that comes again, is no header."""
-    rows = [line for line in _without_comments("".join(lines)).split("\n") if line.strip()]
-    readings = [[each.names for each, _ in _readings([row], DELIMITERS + SPACES)] for row in rows]
-    if not readings or any(len(each) <= len(DELIMITERS) for each in readings):
-        return {}
-    place = next((place for place, cells in enumerate(readings[-1]) if len(cells) > 1), 0)
-    first, *others = [each[place] for each in readings if len(each[place]) == len(readings[-1][place])]
-    named = path.name.lower().endswith(SUFFIXES) or any(map(LIKE_A_NAME.fullmatch, first))
-    if named and not any(
-        cell and (re.fullmatch(r"[-+0-9.e]*[0-9]", cell) or any(cell in row for row in others)) for cell in first
-    ):
-        return {setting: next(filter(None, first), "")}
-    names = [f"column {number + 1}" for number in range(len(first))]
-    if setting == "id_column":
-        return {"node_header": ["id", *names[1:-1], "label"][: len(first)]}
-    return {"edge_header": ["source", "target", *names[2:]]}
-
-
-def _readings(lines: list[str], delimiters: str) -> Iterator[tuple[Header, int]]:
-    """The first record under each delimiter, and how many lines it takes."""
-    for delimiter in delimiters:
-        if delimiter == SPACES:
-            yield Header(tuple(word.strip('"') for word in WORD.findall(lines[0].strip())), SPACES), 1
-            continue
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        with suppress(csv.Error):  # a wide row, cut at the wrong delimiter, is one cell past the module's limit
-            names = tuple(" ".join(name.strip().splitlines()) for name in next(reader))
-            yield Header(names, delimiter), reader.line_num

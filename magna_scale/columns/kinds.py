@@ -1,0 +1,117 @@
+"""Telling a column's kind from its training rows."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from magna_scale.columns.category import BRACKETED, Category, Tokens, list_entries, separators_of
+from magna_scale.columns.cells import GAP_WORDS, Cells, FitRows, as_text, matches, without
+from magna_scale.columns.column import Column
+from magna_scale.columns.dates import NO_FORMAT, parse_dates
+from magna_scale.columns.number import OTHER_MARK, Flag, Number, parse_numbers
+from magna_scale.columns.text import IDEOGRAPHS, UNSPACED, Embedding, Text
+from magna_scale.columns.time import Time
+from magna_scale.columns.vector import SparseVector, Vector, as_lists
+
+KINDS = {each.kind: each for each in (Number, Flag, Category, Tokens, Text, Embedding, Time, Vector, SparseVector)}
+ENOUGH_ROWS = 20  # to tell anything from how seldom their values repeat
+PROBED_CELLS = 200  # for the slower tests
+ID_NAME = re.compile(r"(.* )?(id|uuid|guid|key|no|nr|code|zip|postcode|fips)|(.* )number|(null dask )?index|level 0")
+PERSONAL_NAME = re.compile(r"(.* )?((full|user|sur|first|last)?name|e ?mail|phone|url|address)")
+NUMBER_LIST = r"[\[({c]*\s*([-+]?[0-9.]+(e[-+]?[0-9]+)?|nan)([\s,;|]+([-+]?[0-9.]+(e[-+]?[0-9]+)?|nan))*[\s\])}]*"
+
+
+def from_state(state: dict[str, Any]) -> Column:
+    return KINDS[state["kind"]](**{key: value for key, value in state.items() if key not in ("kind", "node_type")})
+
+
+def text_kind(cells: Cells) -> type[Column]:
+    return Text if cells.conventions.text_encoder == "hashed" or cells.conventions.most_names else Embedding
+
+
+def infer_kind(cells: Cells, rows: FitRows) -> type[Column] | str:
+    """The class of the column, or the reason to leave it out."""
+    kind = cells.values.type
+    sample = cells.values.filter(rows.train_sample).drop_null().combine_chunks()
+    if cells.is_text:
+        sample = without(sample, GAP_WORDS).drop_null()
+    if not len(sample):
+        return "empty in training"
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return Time
+    if pa.types.is_binary(kind) or pa.types.is_map(kind):
+        return f"of the type {kind}"
+    if pa.types.is_nested(kind):
+        return _list_kind(sample)
+    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cells.name))).lower()
+    probe = sample[:: len(sample) // PROBED_CELLS + 1]
+    mark = max(OTHER_MARK, key=lambda each: np.isfinite(parse_numbers(probe, each)).sum())
+    numeric_share = np.isfinite(parse_numbers(probe, mark)).mean()
+    if numeric_share < 1 and cells.is_text:
+        listed = _kind_of_dates_or_lists(cells, sample, probe)
+        if listed is not None:
+            return listed
+    is_code = cells.is_text and (bool(matches(probe, "0[0-9]+").any()) or len(_junk(sample, mark)) > 2)
+    if numeric_share == 1 or (numeric_share > 0.9 and not is_code):
+        return _numeric_kind(cells, rows, parse_numbers(sample, mark), words, is_code)
+    return _textual_kind(cells, sample, words)
+
+
+def _junk(sample: pa.Array, mark: str) -> pa.Array:
+    """The different cells that are no numbers. One or two among numbers are slips, which reading refuses."""
+    return sample.filter(np.isinf(parse_numbers(sample, mark))).unique()
+
+
+def _list_kind(lists: pa.Array) -> type[Column]:
+    if pa.types.is_struct(lists.type.value_type):
+        return SparseVector
+    lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
+    items = parse_numbers(lists[:PROBED_CELLS].flatten(), ".")
+    fractions = (items[np.isfinite(items)] % 1).any()
+    return Vector if not np.isinf(items).any() and (fractions or len(np.unique(lengths[lengths > 0])) == 1) else Tokens
+
+
+def _kind_of_dates_or_lists(cells: Cells, sample: pa.Array, probe: pa.Array) -> type[Column] | None:
+    dated = matches(probe, r".{0,12}[0-9].{0,60}")
+    for day_first in (True, False):
+        if dated.mean() > 0.9 and np.isfinite(parse_dates(probe, NO_FORMAT | {"day_first": day_first})).mean() > 0.9:
+            return Time
+    bracketed = matches(probe, BRACKETED).mean() > 0.9
+    if matches(probe, NUMBER_LIST).all() and not matches(probe, r".*\.[0-9]*\..*").all():
+        return _list_kind(as_lists(sample)) if bracketed or matches(probe, r".*\..*").any() else Tokens
+    separators = separators_of(cells, ",")
+    _, items = list_entries(sample, separators)
+    separated = len(items) > 1.1 * len(sample) and _words_a_cell(items) < 3 and len(items.unique()) < 0.7 * len(items)
+    return Tokens if bracketed or separated else None
+
+
+def _numeric_kind(cells: Cells, rows: FitRows, numbers: np.ndarray, words: str, is_code: bool) -> type[Column] | str:
+    numbers = numbers[np.isfinite(numbers)]
+    if np.isin(numbers, (0, 1)).all():
+        visible = parse_numbers(cells.values.filter(rows.visible_sample).combine_chunks(), ".")
+        return Flag if np.unique(visible[~np.isnan(visible)]).tolist() == [0, 1] else Number
+    if (numbers % 1).any():
+        return Number
+    distinct = len(np.unique(numbers))
+    if is_code or ID_NAME.fullmatch(words):
+        return Category if 2 * distinct <= len(numbers) else "an id"
+    if distinct == len(numbers) >= ENOUGH_ROWS and np.ptp(numbers) < len(cells):
+        return "a row number"
+    return Number
+
+
+def _textual_kind(cells: Cells, sample: pa.Array, words: str) -> type[Column] | str:
+    distinct = sample.unique()
+    repeats = 2 * len(distinct) <= len(sample) or len(distinct) < min(len(sample), ENOUGH_ROWS)
+    length = _words_a_cell(distinct)
+    if repeats and (length < 4 or len(distinct) < ENOUGH_ROWS):
+        return Category
+    return "a name or an id" if length < 2 or PERSONAL_NAME.fullmatch(words) else text_kind(cells)
+
+
+def _words_a_cell(texts: pa.Array) -> float:
+    word = f"[{IDEOGRAPHS}]{{1,2}}|[{UNSPACED}]{{1,4}}|[^\\s{IDEOGRAPHS}{UNSPACED}]+"
+    return pc.mean(pc.count_substring_regex(as_text(texts), word)).as_py() or 0

@@ -1,0 +1,103 @@
+"""Finding the edges' two ends and the nodes' ids: by a key, as in training, by their names, and by their values."""
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from magna_scale.columns.cells import as_text, matches
+from magna_scale.errors import TableError, listing
+from magna_scale.graph.schema import Found, column_key
+from magna_scale.readers.tables.headers import ID, named_ends
+from magna_scale.readers.tables.options import Tables
+from magna_scale.readers.tables.table import Table
+
+SAMPLE_ROWS = 1000
+FIRST_COLUMNS = 20  # among which an id or an end is looked for by its values
+PAIRED_NAMES = re.compile(r"(.*?) ?[01ua]\|\1 ?[12vb]|(.*)\|\2 2")  # as in id1 and id2, or a name that comes twice
+
+
+def named_id(table: Table, found: Found) -> str | None:
+    """The key of the column of ids, if a setting, training or its name tells."""
+    name = table.options.id_column
+    if name is None:
+        return None
+    if name != Tables.id_column:
+        return table.require(name, "id_column")
+    candidates = [name, column_key(found.get("id")), *filter(ID.fullmatch, table.keys)]
+    return next((key for key in candidates if key in table.keys), None)
+
+
+def find_ends(table: Table, found: Found, types: tuple[str, str], ids: list[pa.ChunkedArray]) -> tuple[str, str]:
+    """The keys of the source's and the target's columns. ``ids`` are those of the nodes, as far as they are known."""
+    options = table.options
+    given = column_key(options.source_column), column_key(options.target_column)
+    if given[0] == given[1]:
+        given = given[0], next((key for key in table.keys if key.startswith(f"{given[0]} ")), "")
+    if given != (Tables.source_column, Tables.target_column):
+        return table.require(given[0], "source_column"), table.require(given[1], "target_column")
+    for pair in (given, tuple(map(column_key, found.get("ends", ())))):
+        if pair and {*pair} <= {*table.keys}:
+            return pair[0], pair[1]
+
+    def holds_ids(key: str) -> bool:
+        return any(_share_among(table.columns[key], each) > 0.5 for each in ids)
+
+    keys = table.keys[:FIRST_COLUMNS]
+    of_types = [
+        key for name in map(column_key, types) for key in keys if name and key.removesuffix("id").strip() == name
+    ]
+    first_two = keys[:2] if PAIRED_NAMES.fullmatch("|".join(keys[:2])) else []
+    for ends in (named_ends(table.keys) or (), of_types, first_two):
+        if len({*ends}) == len(ends) == 2 and (not ids or all(map(holds_ids, ends))):
+            return ends[0], ends[1]
+    keys = keys if len(keys) == 2 else list(filter(holds_ids, keys))
+    if len(keys) != 2:
+        raise TableError(
+            f"{table.title} has no columns 'source' and 'target', and no other two are clearly the ends of the edges. "
+            f"Set data.tables.source_column and target_column to two of: {listing(table.names.values())}."
+        )
+    return keys[0], keys[1]
+
+
+def find_id(table: Table, found: Found, ends: list[pa.ChunkedArray]) -> str | int:
+    """The key of the column of ids, or the first row's number if the edges' ``ends`` name rows."""
+    key = named_id(table, found)
+    if key is not None:
+        return key
+    if table.options.id_column is None or "first_row" in found:
+        return found.get("first_row", 0)
+    named = pa.chunked_array([chunk for each in ends for chunk in each[:SAMPLE_ROWS].chunks], pa.string())
+    keys = [key for key in list(table.names)[:FIRST_COLUMNS] if _is_nearly_unique(table.columns[key])]
+    shares = {key: _share_among(named, table.columns[key]) for key in keys}
+    if shares and max(shares.values()) > 0.5:
+        return max(shares, key=shares.__getitem__)
+    if len(named) and all(matches(each, "[0-9]{1,10}").all() for each in ends):
+        bounds = [each.as_py() for end in ends if len(end) for each in pc.min_max(end.cast(pa.int64())).values()]
+        if min(bounds) == 0 and max(bounds) < len(table):
+            return 0
+        if min(bounds) > 0 and max(bounds) == len(table):
+            return 1
+    raise TableError(
+        f"{table.title} has no column 'id', and no other holds what the edges name. Set data.tables.id_column to one "
+        f"of: {listing(table.names.values())}; or to null, if the edges name row numbers from 0."
+    )
+
+
+def _is_nearly_unique(values: pa.ChunkedArray) -> bool:
+    top = values[:SAMPLE_ROWS]
+    return not pa.types.is_nested(top.type) and len(top.drop_null().unique()) > 0.9 * len(top)
+
+
+def _share_among(values: pa.ChunkedArray, ids: pa.ChunkedArray) -> float:
+    """Of the first rows' different values, the share that ``ids`` has."""
+    sample = _plain(values[:SAMPLE_ROWS].combine_chunks()).drop_null().unique()
+    shared = set()
+    for chunk in ids.chunks:
+        texts = _plain(chunk)
+        shared.update(texts.filter(pc.is_in(texts, sample)).unique().to_pylist())
+    return len(shared) / len(sample) if len(sample) else 0
+
+
+def _plain(block: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(as_text(block), r"\.0+$", "")
