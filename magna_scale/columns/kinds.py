@@ -1,6 +1,8 @@
 """Telling a column's kind from its training rows."""
 
 import re
+from collections import deque
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,17 +12,21 @@ import pyarrow.compute as pc
 from magna_scale.columns.category import BRACKETED, Category, Tokens, list_entries, separators_of
 from magna_scale.columns.cells import GAP_WORDS, Cells, FitRows, as_text, matches, without
 from magna_scale.columns.column import Column
-from magna_scale.columns.dates import NO_FORMAT, parse_dates
+from magna_scale.columns.dates import NO_FORMAT, date_format, parse_dates, read_dates
 from magna_scale.columns.number import OTHER_MARK, Flag, Number, parse_numbers
 from magna_scale.columns.text import IDEOGRAPHS, UNSPACED, Embedding, Text
 from magna_scale.columns.time import Time
 from magna_scale.columns.vector import SparseVector, Vector, as_lists
+from magna_scale.errors import TableError
 
 KINDS = {each.kind: each for each in (Number, Flag, Category, Tokens, Text, Embedding, Time, Vector, SparseVector)}
 ENOUGH_ROWS = 20  # to tell anything from how seldom their values repeat
 PROBED_CELLS = 200  # for the slower tests
 ID_NAME = re.compile(r"(.* )?(id|uuid|guid|key|no|nr|code|zip|postcode|fips)|(.* )number|(null dask )?index|level 0")
 PERSONAL_NAME = re.compile(r"(.* )?((full|user|sur|first|last)?name|e ?mail|phone|url|address)")
+DATE_NAME = re.compile(r"(.* )?(date|datetime|time|timestamp|ts|born|dob|since|[a-z]{3,}ed( at| on)?)|date .*")
+# Counts that such a name makes dates, from 1955 or 1980 to about 2060: a spreadsheet's, 20240305, and Unix time.
+DATE_RANGES = [(2e4, 6e4), (1.9e7, 2.1e7), (3e8, 3e9), (3e11, 3e12)]
 NUMBER_LIST = r"[\[({c]*\s*([-+]?[0-9.]+(e[-+]?[0-9]+)?|nan)([\s,;|]+([-+]?[0-9.]+(e[-+]?[0-9]+)?|nan))*[\s\])}]*"
 
 
@@ -83,8 +89,9 @@ def _kind_of_dates_or_lists(cells: Cells, sample: pa.Array, probe: pa.Array) -> 
     if matches(probe, NUMBER_LIST).all() and not matches(probe, r".*\.[0-9]*\..*").all():
         return _list_kind(as_lists(sample)) if bracketed or matches(probe, r".*\..*").any() else Tokens
     separators = separators_of(cells, ",")
-    _, items = list_entries(sample, separators)
-    separated = len(items) > 1.1 * len(sample) and _words_a_cell(items) < 3 and len(items.unique()) < 0.7 * len(items)
+    distinct = sample.unique()
+    _, items = list_entries(distinct, separators)
+    separated = len(items) > 1.1 * len(distinct) and _words_a_cell(items) < 3 and len(items.unique()) < 0.8 * len(items)
     return Tokens if bracketed or separated else None
 
 
@@ -93,6 +100,11 @@ def _numeric_kind(cells: Cells, rows: FitRows, numbers: np.ndarray, words: str, 
     if np.isin(numbers, (0, 1)).all():
         visible = parse_numbers(cells.values.filter(rows.visible_sample).combine_chunks(), ".")
         return Flag if np.unique(visible[~np.isnan(visible)]).tolist() == [0, 1] else Number
+    low, high = np.quantile(numbers, [0.02, 0.98])
+    if DATE_NAME.fullmatch(words) and any(least < low <= high < min(most, 2 * low) for least, most in DATE_RANGES):
+        with suppress(TableError):
+            deque(read_dates(cells, date_format(cells)), maxlen=0)
+            return Time
     if (numbers % 1).any():
         return Number
     distinct = len(np.unique(numbers))
@@ -105,6 +117,8 @@ def _numeric_kind(cells: Cells, rows: FitRows, numbers: np.ndarray, words: str, 
 
 def _textual_kind(cells: Cells, sample: pa.Array, words: str) -> type[Column] | str:
     distinct = sample.unique()
+    if len(distinct) == 1 and len(sample) >= ENOUGH_ROWS and not cells.values.null_count:
+        return "constant"
     repeats = 2 * len(distinct) <= len(sample) or len(distinct) < min(len(sample), ENOUGH_ROWS)
     length = _words_a_cell(distinct)
     if repeats and (length < 4 or len(distinct) < ENOUGH_ROWS):

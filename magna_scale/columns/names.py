@@ -13,7 +13,7 @@ POINT_ZERO = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0*)?")  # as pandas saves wh
 
 
 class Names:
-    """Unless ``match_case``, letter case, Unicode form and spaces tell no two names apart."""
+    """Unless ``match_case``, letter case, Unicode form, spaces and a last full stop tell no two names apart."""
 
     def __init__(self, names: Sequence[object], match_case: bool) -> None:
         self.match_case = match_case
@@ -52,7 +52,9 @@ def spelling_key(text: str, match_case: bool) -> str:
     whole = POINT_ZERO.fullmatch(text)
     if whole:
         return whole[1]
-    return text if match_case else " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    if match_case:
+        return text
+    return re.sub(r"(?<=[^\W\d])\.$", "", " ".join(unicodedata.normalize("NFKC", text).casefold().split()))
 
 
 def in_order(names: Iterable[str]) -> list[str]:

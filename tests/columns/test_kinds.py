@@ -42,7 +42,12 @@ KINDS = {
         pd.to_timedelta(ROWS % 9, "h"),
     ],
     "flag": [NOISE > 0, np.where(NOISE > 0, "Yes", "no"), (NOISE > 0).astype(int)],
-    "category": [WORDS[ROWS % 7], [f"0{row % 7}123" for row in ROWS], np.resize(["1", "2", "3+", "many", "few"], 100)],
+    "category": [
+        np.resize(["Oslo", "New York, NY", "Lima"], 100),
+        WORDS[ROWS % 7],
+        [f"0{row % 7}123" for row in ROWS],
+        np.resize(["1", "2", "3+", "many", "few"], 100),
+    ],
     "tokens": [[separator.join(RANDOM.choice(WORDS, 1 + row % 3)) for row in ROWS] for separator in (";", "|", ", ")]
     + [[list(range(row % 4)) for row in ROWS], [str(WORDS[: row % 3].tolist()) for row in ROWS]],
     "text": [
@@ -80,6 +85,16 @@ def test_what_is_no_feature_is_left_out_unless_a_key_names_it(name, values, reas
     tables = graph(values, name, x=NOISE)
     assert f"Node columns left out: {name} ({reason})" in module(tables).graph.store.notes
     assert name in kinds_of(module(tables, category_columns=[name]).graph.store)
+
+
+@pytest.mark.parametrize(
+    "counts", [(DAYS - pd.Timestamp("1899-12-30")).days, DAYS.as_unit("s").astype(int), DAYS.strftime("%Y%m%d")]
+)
+def test_a_count_with_the_name_of_a_date_is_one(counts):
+    written, counted, plain = (
+        module(graph(*each)).graph.store for each in [(DAYS,), (counts, "created_at"), (counts,)]
+    )
+    assert (counted.features.tolist(), kinds_of(plain)) == (written.features.tolist(), {"v": "number"})
 
 
 def test_a_copy_of_a_numeric_label_is_left_out():
@@ -174,7 +189,7 @@ def test_a_format_is_kept_for_a_later_table(first, later, same_as, key):
         *((["0", "1", "2", marker], [0, 1, 2]) for marker in ("-1", "unknown", "?", "None", "NA", "999")),
         (["-1", "1"], [-1, 1]),
         (["-1", "-2", "0"], [-2, -1, 0]),
-        (["caf\u00e9", "cafe\u0301", "CAFÉ", "caf\u00e9", "tea"], ["café", "tea"]),
+        (["caf\u00e9", "cafe\u0301", "CAFÉ", "caf\u00e9", "tea", "tea", "tea."], ["café", "tea"]),
         (["(0, 10]", "(10, 20]"], ["(0, 10]", "(10, 20]"]),
         (["Health", "Health, Safety and Environment"], ["Health", "Health, Safety and Environment"]),
     ],
