@@ -22,6 +22,7 @@ ALWAYS_DENSE = 64
 MOST_DENSE_CELLS = 2**26
 # NumPy leaves the commas out. R writes c("a", "b"), Python {'a'} or set(), and PostgreSQL {a,b}.
 BRACKETED = r"""(?s:\[.*\]|\{.*\}|c?\((?:['"].*|[^()]*)\)|set\(\)|character\(0\))"""
+ANY_SEPARATOR = r"[\s;|,]+"
 QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 
 
@@ -79,14 +80,14 @@ class Category(Column):
 
 @dataclass(kw_only=True)
 class Tokens(Category):
-    separators: str = ","  # a regular expression, for lists without brackets
+    separators: str = ","  # a regular expression, for lists without brackets. Empty if training had no text
 
     kind = "tokens"
 
     @classmethod
     def fit(cls, cells: Cells, rows: FitRows) -> Self:
         column = cls(name=cells.name, width=0, categories=[], match_case=cells.conventions.match_case, sparse=True)
-        column.separators = separators_of(cells, otherwise=r"[\s;|,]+")
+        column.separators = separators_of(cells, ANY_SEPARATOR) if cells.is_text else ""
         column.categories = sorted(column._vocabulary(cells, rows))
         column.width = len(column.categories)
         if column.categories == ["0", "1"]:
@@ -94,8 +95,12 @@ class Tokens(Category):
             raise cells.refusal(problem, "List the places of the ones, or take it out of data.tables.token_columns")
         return column
 
+    def transform(self, cells: Cells) -> Iterator[csr_array]:
+        self.separators = self.separators or separators_of(cells, ",")
+        return super().transform(cells)
+
     def entries(self, block: pa.Array) -> tuple[np.ndarray, pa.Array]:
-        return list_entries(block, self.separators)
+        return list_entries(block, self.separators or ",")
 
 
 def separators_of(cells: Cells, otherwise: str) -> str:

@@ -13,6 +13,7 @@ from magna_scale.errors import TableError
 
 NULL_WORDS = ["na", "n/a", "#n/a", "nan", "nat", "null", "<na>", "\\n"]  # as programs write an empty cell
 GAP_WORDS = [*NULL_WORDS, "none", "[]", "?", "-", "--", "—", ".", "n.a.", "unknown", "missing", "#value!", "#div/0!"]
+GAP_WORDS += ["0000-00-00", "0000-00-00 00:00:00"]
 SAMPLE_ROWS = 2**15
 
 

@@ -78,7 +78,9 @@ class NumericColumn(Column):
 
     def transform(self, cells: Cells) -> Iterator[np.ndarray]:
         if self.offsets is None:
-            self.offsets = offsets_of(np.concatenate([*self.numbers(cells)])).tolist()
+            numbers = np.concatenate([*self.numbers(cells)])
+            is_one_value = (numbers == numbers[:1]).all()  # which shows no differences to keep
+            self.offsets = offsets_of(np.vstack([numbers, self.fill]) if is_one_value else numbers).tolist()
         return (self._features(block, cells) for block in self.numbers(cells))
 
     def absent(self, cells: Cells) -> np.ndarray:

@@ -179,5 +179,6 @@ def _tidied(texts: pd.Series, layout: DateFormat) -> pd.Series:
         return f"{found['a']}{first_year + (int(found['year']) - first_year) % 100}{found['b']}"
 
     texts = texts.str.replace(r"(?:GMT|UTC) ?([-+][0-9:]+)( \(.*\))?$", r"\1", regex=True)
+    texts = texts.str.replace(r"(?<=/[0-9]{4}):(?=[0-9]{2}:)", " ", regex=True)  # as web servers log it
     texts = texts[~texts.str.contains(r":[0-9.]+(?: ?[AP]M)? ?[A-Z]{3,5}[-+][0-9]")]  # EST+1 may lie east or west
     return texts.str.replace(ZONE_NAME, as_offset, regex=True).str.replace(SHORT_YEAR, with_century, regex=True)

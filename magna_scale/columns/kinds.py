@@ -13,7 +13,7 @@ from magna_scale.columns.category import BRACKETED, Category, Tokens, list_entri
 from magna_scale.columns.cells import GAP_WORDS, Cells, FitRows, as_text, matches, without
 from magna_scale.columns.column import Column
 from magna_scale.columns.dates import NO_FORMAT, date_format, parse_dates, read_dates
-from magna_scale.columns.number import OTHER_MARK, Flag, Number, parse_numbers
+from magna_scale.columns.number import OTHER_MARK, Flag, Number, common_unit, parse_numbers, without_unit
 from magna_scale.columns.text import IDEOGRAPHS, UNSPACED, Embedding, Text
 from magna_scale.columns.time import Time
 from magna_scale.columns.vector import SparseVector, Vector, as_lists
@@ -22,7 +22,9 @@ from magna_scale.errors import TableError
 KINDS = {each.kind: each for each in (Number, Flag, Category, Tokens, Text, Embedding, Time, Vector, SparseVector)}
 ENOUGH_ROWS = 20  # to tell anything from how seldom their values repeat
 PROBED_CELLS = 200  # for the slower tests
-ID_NAME = re.compile(r"(.* )?(id|uuid|guid|key|no|nr|code|zip|postcode|fips)|(.* )number|(null dask )?index|level 0")
+ID_NAME = re.compile(
+    r"(.* )?(id|uuid|guid|key|no|nr|code|zip|zipcode|postcode|postalcode|fips)|(.* )number|(null dask )?index|level 0"
+)
 PERSONAL_NAME = re.compile(r"(.* )?((full|user|sur|first|last)?name|e ?mail|phone|url|address)")
 DATE_NAME = re.compile(r"(.* )?(date|datetime|time|timestamp|ts|born|dob|since|[a-z]{3,}ed( at| on)?)|date .*")
 # Counts that such a name makes dates, from 1955 or 1980 to about 2060: a spreadsheet's, 20240305, and Unix time.
@@ -54,39 +56,47 @@ def infer_kind(cells: Cells, rows: FitRows) -> type[Column] | str:
         return _list_kind(sample)
     words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cells.name))).lower()
     probe = sample[:: len(sample) // PROBED_CELLS + 1]
-    mark = max(OTHER_MARK, key=lambda each: np.isfinite(parse_numbers(probe, each)).sum())
-    numeric_share = np.isfinite(parse_numbers(probe, mark)).mean()
-    if numeric_share < 1 and cells.is_text:
+    unit = common_unit(sample)
+    shares = {mark: np.isfinite(parse_numbers(without_unit(probe, unit), mark)).mean() for mark in OTHER_MARK}
+    mark = max(shares, key=shares.__getitem__)
+    if cells.is_text and matches(probe, "[0-9]{3}(,[0-9]{3})*").all() and matches(probe, ".*,.*,.*").any():
+        return Tokens
+    if cells.is_text and shares[mark] < 1:
         listed = _kind_of_dates_or_lists(cells, sample, probe)
         if listed is not None:
             return listed
-    is_code = cells.is_text and (bool(matches(probe, "0[0-9]+").any()) or len(_junk(sample, mark)) > 2)
-    if numeric_share == 1 or (numeric_share > 0.9 and not is_code):
-        return _numeric_kind(cells, rows, parse_numbers(sample, mark), words, is_code)
-    return _textual_kind(cells, sample, words)
+    if shares[mark] < 0.9:
+        return _textual_kind(cells, sample, words)
+    numbers = parse_numbers(without_unit(sample, unit), mark)
+    junk = sample.filter(np.isinf(numbers)).unique()  # one or two among many numbers are slips, which reading refuses
+    if len(junk) and len(sample.unique()) <= ENOUGH_ROWS:
+        return Category
+    is_code = cells.is_text and (bool(matches(probe, "0[0-9]+").any()) or len(junk) > 2)
+    return _numeric_kind(cells, rows, numbers, words, is_code)
 
 
-def _junk(sample: pa.Array, mark: str) -> pa.Array:
-    """The different cells that are no numbers. One or two among numbers are slips, which reading refuses."""
-    return sample.filter(np.isinf(parse_numbers(sample, mark))).unique()
-
-
-def _list_kind(lists: pa.Array) -> type[Column]:
-    if pa.types.is_struct(lists.type.value_type):
-        return SparseVector
+def _list_kind(lists: pa.Array) -> type[Column] | str:
+    if pa.types.is_nested(lists.type.value_type):
+        return "lists of records"
     lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
     items = parse_numbers(lists[:PROBED_CELLS].flatten(), ".")
     fractions = (items[np.isfinite(items)] % 1).any()
     return Vector if not np.isinf(items).any() and (fractions or len(np.unique(lengths[lengths > 0])) == 1) else Tokens
 
 
-def _kind_of_dates_or_lists(cells: Cells, sample: pa.Array, probe: pa.Array) -> type[Column] | None:
-    dated = matches(probe, r".{0,12}[0-9].{0,60}")
+def _kind_of_dates_or_lists(cells: Cells, sample: pa.Array, probe: pa.Array) -> type[Column] | str | None:
+    if matches(probe, r"([0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9:.]+ ?[A-Z]*|[0-3][0-9]-[0-3][0-9]-[0-9]{2})").mean() > 0.9:
+        return Time  # whose reading will say what is in doubt
+    if matches(probe, r'(?s)\{\s*"[^"]*"\s*:.*').mean() > 0.9:
+        return "JSON objects, whose fields need columns of their own"
+    dated = matches(probe, r".{0,25}[0-9].{0,60}")
     for day_first in (True, False):
         if dated.mean() > 0.9 and np.isfinite(parse_dates(probe, NO_FORMAT | {"day_first": day_first})).mean() > 0.9:
             return Time
+    if matches(probe, r"\(.*,.*\]|\[.*,.*\)").all():  # bins
+        return Category
     bracketed = matches(probe, BRACKETED).mean() > 0.9
-    if matches(probe, NUMBER_LIST).all() and not matches(probe, r".*\.[0-9]*\..*").all():
+    if matches(probe, NUMBER_LIST).all() and (bracketed or matches(probe, r".*[\s,;|].*").any()):
         return _list_kind(as_lists(sample)) if bracketed or matches(probe, r".*\..*").any() else Tokens
     separators = separators_of(cells, ",")
     distinct = sample.unique()

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from magna_scale.columns.cells import GAP_WORDS, Cells, FitRows, as_text, matche
 from magna_scale.columns.column import LARGEST, Curve, NumericColumn
 
 FLAGS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(["false", "f", "no", "n"], 0.0)
+ENOUGH_CELLS = 30  # for a decimal comma to show itself
 OTHER_MARK = {".": ",", ",": "."}
 PLAIN = r"[-+]?([0-9]+[M]?[0-9]*|[M][0-9]+)([eE][-+]?[0-9]+)?|[-+]?(?i:inf|infinity)"  # M is the decimal mark
 CURRENCY = r"\s*(?:[a-z]{0,2}[$£¥€₹₩₽]|usd|eur|gbp|chf)?\s*"
@@ -22,6 +23,10 @@ FORMATTED = re.compile(rf"([-+(]?){CURRENCY}([-(]?)([0-9.,'\u2019 _]*[0-9])(e[-+
 DIGITS = r"([0-9]*|[1-9][0-9]{0,2}([G'\u2019 _][0-9]{2,3})*[G'\u2019 _][0-9]{3})([M][0-9]+)?"  # G groups thousands
 # A cell shows that M is its decimal mark, unless it is like 1.234.
 SHOWS_MARK = r"[M]([0-9]{1,2}([^0-9.,]|$)|[0-9]{4}|[0-9]+[eE])|(^|[^0-9])0?[M][0-9]|[0-9 ][0-9]{3}[M]|[G][0-9]{3}[.,]"
+DURATION = re.compile(r"(?:(-?[0-9]+) days?,? )?\+?([0-9]{1,3}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?")
+UNITS_A_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9}
+UNIT = r"[0-9](?P<unit> ?[\pL°][\pL/²³]{0,7})$"
 SETTLE = "Set data.tables.decimal_comma or data.tables.decimal_point to true; the other mark then groups thousands"
 REMEDY = "Correct it, or list the column in data.tables.category_columns or data.tables.ignore_columns"
 
@@ -29,14 +34,18 @@ REMEDY = "Correct it, or list the column in data.tables.category_columns or data
 @dataclass(kw_only=True)
 class Number(NumericColumn):
     mark: str | None = None  # the decimal mark, if the training table had one
+    unit: str = ""  # which follows every number
 
     kind = "number"
 
     @classmethod
     def fit(cls, cells: Cells, rows: FitRows) -> Self:
-        return cls(name=cells.name, width=1, mark=decimal_mark(cells)).fitted(cells, rows)
+        unit = common_unit(cells.values.filter(rows.train_sample).combine_chunks())
+        return cls(name=cells.name, width=1, mark=decimal_mark(cells), unit=unit).fitted(cells, rows)
 
     def numbers(self, cells: Cells) -> Iterator[np.ndarray]:
+        if self.unit and cells.is_text:
+            cells = replace(cells, values=without_unit(cells.values, self.unit))
         return (block[:, None] for block in read_numbers(cells, self.mark, REMEDY))
 
     def describe(self) -> str:
@@ -51,6 +60,19 @@ class Flag(Number):
 
     def curves_of(self, train: np.ndarray) -> list[Curve]:
         return []
+
+
+def common_unit(block: pa.Array) -> str:
+    """The one word, such as kg, that follows all numbers, or nothing."""
+    if not pa.types.is_string(block.type):
+        return ""
+    units = pc.extract_regex(without(block, GAP_WORDS).drop_null(), UNIT).flatten()[0].unique()
+    unit = (units[0].as_py() or "").strip() if len(units) == 1 else ""
+    return "" if unit in MULTIPLES else unit
+
+
+def without_unit(texts: Any, unit: str) -> Any:
+    return pc.replace_substring_regex(texts, f" ?{unit}$", "") if unit else texts
 
 
 def read_numbers(cells: Cells, kept_mark: str | None, remedy: str) -> Iterator[np.ndarray]:
@@ -76,7 +98,8 @@ def decimal_mark(cells: Cells, kept: str | None = None) -> str | None:
         raise cells.refusal(f"holds both {shown['.']!r} and {shown[',']!r}", "Write all with the same decimal mark")
     doubtful = cells.first_match(r"(^|[^0-9.,])[1-9][0-9]{0,2}[.,][0-9]{3}([^0-9.,]|$)")
     mark = next(filter(shown.get, shown), None) or conventions.shown_mark or kept
-    if mark is None and not has_commas and conventions.delimiter != ";":
+    in_english = len(cells) >= ENOUGH_CELLS and conventions.delimiter == ","
+    if mark is None and conventions.delimiter != ";" and (in_english or not has_commas or cells.first_match("[$£]")):
         mark = "."
     # Between commas, a cell such as "1,23" among thousands is more likely a slip than a sign of a decimal comma.
     slip = mark == "," != kept and conventions.delimiter == "," and not cells.first_match(r"(^|-)0,|,[0-9]{4}")
@@ -88,7 +111,7 @@ def decimal_mark(cells: Cells, kept: str | None = None) -> str | None:
 def parse_numbers(block: pa.Array, mark: str) -> np.ndarray:
     """NaN marks a gap, and infinity what is no number."""
     if pa.types.is_time(block.type):
-        block = pc.divide(block.cast(pa.int64()), {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[block.type.unit])
+        block = pc.divide(block.cast(pa.int64()), UNITS_A_SECOND[block.type.unit])
     if mark == "." or not pa.types.is_string(block.type):
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return _floats(block)
@@ -106,8 +129,14 @@ def _floats(block: pa.Array) -> np.ndarray:
 
 
 def _formatted(text: str, mark: str) -> float:
-    """Such as $1,234.50, (12), 7 %, or yes."""
+    """Such as $1,234.50, (12), 7 %, 1.2K, yes, or 18:30 in seconds."""
+    duration = DURATION.fullmatch(text)
+    if duration:
+        return float(np.dot([float(part) for part in duration.groups("0")], [86_400, 3600, 60, 1]))
+    if text[-1:] in MULTIPLES and text[-2:-1].isdigit():
+        return MULTIPLES[text[-1]] * _formatted(text[:-1], mark)
     text = unicodedata.normalize("NFKC", text).lower().replace("−", "-")
+    text = re.sub(r"^([$£€]) *-+$", r"\g<1>0", text)  # as accounts write zero
     parts = FORMATTED.fullmatch(text)
     if parts is None or not re.fullmatch(_spelled(DIGITS, mark), parts[3]):
         return FLAGS.get(text, np.inf)

@@ -38,6 +38,7 @@ class Schema(TypedDict):
     sparse: list[Feature]
     found: dict[str, Found]  # for each type of node
     edge_types: dict[str, EdgeSchema]
+    files: NotRequired[dict[str, str]]  # of the nodes and the edges, if they were told by their names or headers
     label_separators: NotRequired[str]
     label_marks: NotRequired[dict[str, str | None]]  # the decimal mark of each column of numbers
     split_dates: NotRequired[list[float]]  # where validation and test begin, in Unix time

@@ -65,7 +65,10 @@ class GraphCache:
             state = file_signature([data.source / MANIFEST])
         else:
             data.source.download()
-            state = data.source.signature()
+            source = data.source
+            state = (
+                replace(source, schema=self.encoding.schema) if isinstance(source, TableSource) else source
+            ).signature()
         return self._cached(data.dataset, state, lambda: open_graph(data, self.encoding))
 
     def _settings_for(self, dataset: str) -> DataSettings:

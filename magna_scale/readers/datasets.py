@@ -115,10 +115,13 @@ def open_store(
         features=features,
         feature_dtype=feature_dtype,
     )
-    path = locate(source.signature())
-    if schema is not None and isinstance(source, TableSource) and not (path.exists() and Store(path).schema == schema):
+    if schema is not None and isinstance(source, TableSource):
+        with suppress(InputError):  # without the schema, its files may not even be found
+            path = locate(source.signature())
+            if path.exists() and Store(path).schema == schema:
+                return Store(path)
         source = replace(source, schema=schema)
-        path = locate(source.signature())
+    path = locate(source.signature())
     if not path.exists():
         with writing(path, STORE_REMEDY), one_builder(path):
             if not path.exists():

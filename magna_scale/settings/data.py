@@ -96,6 +96,7 @@ class DataSettings:
 
     def __post_init__(self) -> None:
         self.dataset = canonical_name(str(self.dataset))
+        self.tables = Tables(**self.tables) if isinstance(self.tables, dict) else self.tables
         self.sampler = self.sampler or NeighborSampler()
         self.feature_power = float(self.feature_power)
         for name in ("root", "store_dir", "stage_dir", "scratch_dir", "feature_file"):

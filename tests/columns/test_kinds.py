@@ -97,6 +97,27 @@ def test_a_count_with_the_name_of_a_date_is_one(counts):
     assert (counted.features.tolist(), kinds_of(plain)) == (written.features.tolist(), {"v": "number"})
 
 
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        ("number", [f"{each} kg" for each in NOISE]),
+        ("number", [f"{row % 24}:{row % 50:02}:05" for row in ROWS]),
+        ("number", [f"${1000 * row:,}.00" if row % 3 else "$-" for row in ROWS]),
+        ("number", [f"{row}.5K" if row % 2 else "950" for row in ROWS]),
+        ("category", np.where(ROWS % 19, np.where(NOISE > 0, "yes", "no"), "maybe")),
+        ("category", np.resize(["10.15.7", "11.2", "12.0.1"], 100)),
+        ("category", pd.cut(NOISE, 3)),
+        ("tokens", [",".join(map(str, range(101 + row % 7, 102 + row % 7 + row % 3))) for row in ROWS]),
+        ("date", DAYS.strftime("%A, %B %d, %Y")),
+        ("date", DAYS.strftime("%d/%b/%Y:%H:%M:%S -0700")),
+        ("date", DAYS.to_period("M")),
+        ("vector", list(torch.tensor(NOISE)[:, None] * torch.ones(3))),
+    ],
+)
+def test_less_usual_spellings(kind, values):
+    assert kinds_of(module(graph(values)).graph.store) == {"v": kind}
+
+
 def test_a_copy_of_a_numeric_label_is_left_out():
     assert kinds_of(module(graph(NOISE, labels=NOISE, twice=2 * NOISE + 1), "regression").graph.store) == {
         "twice": "number"

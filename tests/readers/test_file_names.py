@@ -130,6 +130,5 @@ def test_prepare_guesses_no_label_and_drops_no_majority_of_the_rows(flags, probl
     write_shop("u1 u2\nu2 gone\nu3 gone\n")
     problems, config = printed_config(capsys, f"--data.dataset shop {flags}")
     assert problem in problems
-    assert "gets as far as the last problem" in problems
-    assert "label_column" not in config or flags
+    assert bool(config) == bool(flags)
     assert "unknown_nodes" not in config

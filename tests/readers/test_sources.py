@@ -132,6 +132,72 @@ def test_row_numbers_as_ids(first):
     assert read(id_column=None).ids().tolist() == ROWS.tolist()
 
 
+def test_of_several_columns_that_could_be_the_id_the_name_decides():
+    users = NODES.rename(columns={"id": "user_id"}).sample(frac=1, random_state=0).reset_index(drop=True)
+    save(edges=EDGES)
+    users.to_csv("graph/nodes.csv")
+    assert read().ids().tolist() == users.user_id.tolist()
+    users.rename(columns={"user_id": "user"}).to_csv("graph/nodes.csv")
+    with pytest.raises(InputError, match=r"several columns .*id_column"):
+        read()
+
+
+@pytest.mark.parametrize(
+    "names", [["from_pet", "to_pet", "from_vet", "to_vet"], ["caller", "callee", "start_hour", "end_hour"]]
+)
+def test_small_whole_numbers_are_not_taken_for_the_ends(names):
+    save(nodes=NODES, edges=EDGES.assign(a=ROWS[3:] % 3, b=ROWS[3:] % 4).set_axis(names, axis=1))
+    assert_is_the_graph(read())
+
+
+def test_a_later_folder_has_the_files_and_the_id_of_training():
+    people = NODES.rename(columns={"id": "person_id"})
+    save(people=people, friends=EDGES.set_axis(["a", "b"], axis=1))
+    predictor = magna_scale.fit("graph", overrides=QUICK)
+    expected = predictor.predict().probabilities
+    save(people=people.drop(columns="label").assign(id=ROWS[::-1]))
+    np.testing.assert_array_equal(predictor.predict().probabilities, expected)
+
+
+def test_labels_in_a_table_of_their_own():
+    save(nodes=NODES[["id", "age"]], labels=NODES[["id", "label"]][::-1], edges=EDGES)
+    assert_is_the_graph(read())
+
+
+def test_durations_are_seconds_in_every_format():
+    nodes = NODES.assign(age=pd.to_timedelta(NODES.age, "s"))
+    assert_is_the_graph(GraphDataModule.from_data({"nodes": nodes, "edges": EDGES}).graph.store)
+    save(nodes=nodes, edges=EDGES)
+    assert_is_the_graph(read())
+    nodes.to_parquet("graph/pets.parquet")
+    assert_is_the_graph(read(nodes="pets.parquet"))
+
+
+def test_json_lines_with_mixed_types_and_without_rows():
+    save()
+    NODES.assign(age=[str(age) if age > 25 else age for age in NODES.age]).to_json(
+        "graph/nodes.jsonl", orient="records", lines=True
+    )
+    Path("graph/edges.jsonl").touch()
+    assert read().features.tolist() == NODES[["age"]].values.tolist()
+
+
+def test_lists_of_records_are_left_out():
+    save(edges=EDGES)
+    NODES.assign(orders=[[{"sku": "a", "count": row}] for row in range(40)]).to_parquet("graph/nodes.parquet")
+    assert "Node columns left out: orders (lists of records)" in read().notes
+
+
+def test_a_lone_flag_is_not_taken_for_the_split():
+    save(nodes=NODES.assign(is_valid=ROWS % 5 > 0), edges=EDGES)
+    assert kinds_of(read())["is_valid"] == "flag"
+    save(nodes=NODES.assign(is_test=ROWS >= 30))
+    with pytest.raises(InputError, match="may be the split or a feature"):
+        read()
+    assert read(split_column="is_test").splits["test"].tolist() == ROWS[30:].tolist()
+    assert kinds_of(read(split_column=None))["is_test"] == "flag"
+
+
 def test_gephis_type_is_a_direction_and_neo4js_a_relation():
     save(nodes=NODES, edges=EDGES.assign(Type="Undirected", Id=ROWS[3:], Weight=1))
     assert (read().direction, read().edge_type, read().edge_attr) == (None, None, None)
@@ -158,7 +224,7 @@ def test_mask_columns_and_a_split_without_validation():
     save(nodes=NODES.assign(train_mask=ROWS < 20, val_mask=ROWS // 10 == 2, test_mask=ROWS >= 30), edges=EDGES)
     assert [nodes.tolist() for nodes in read().splits.values()] == [each.tolist() for each in np.split(ROWS, [20, 30])]
     assert_is_the_graph(read())
-    for columns in ({"set": np.where(ROWS < 30, "Train", "Test")}, {"is_test": ROWS >= 30}):
+    for columns in ({"set": np.where(ROWS < 30, "Train", "Test")}, {"test_mask": ROWS >= 30}):
         save(nodes=NODES.assign(**columns))
         train, valid, test = read().splits.values()
         assert (sorted([*train, *valid]), test.tolist()) == (ROWS[:30].tolist(), ROWS[30:].tolist())

@@ -110,6 +110,8 @@ class Edges:
         if len(twins):
             problem += f"; it has {twins[0].as_py()!a}, which differs from {name!a} in letter case or Unicode form"
         remedy = "Correct that, or set data.tables.unknown_nodes to drop" + ("" if name is None else " or add")
+        if 10 * count > len(self.table):
+            remedy += ". If the nodes lie in several files, list them all in data.tables.nodes"
         if count == len(self.table):
             remedy = "That is every edge, so write the ids as the nodes table does, or name other columns"
         keys = {"unknown_nodes": "drop"} if 2 * count < len(self.table) and not len(twins) else {}

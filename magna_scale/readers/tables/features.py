@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from magna_scale.columns.vector import SparseVector, Vector
 from magna_scale.errors import InputError, TableError, listing
 from magna_scale.graph.schema import Feature, column_key
 from magna_scale.graph.sparse_features import SparseBlock
+from magna_scale.readers.tables.files import JSON_SUFFIXES, suffix_of
 from magna_scale.readers.tables.options import ROLES
 from magna_scale.readers.tables.table import Table
 
@@ -76,9 +78,12 @@ def kept_columns(table: Table, states: list[Feature], files: list[str]) -> list[
                 f"The checkpoint needs the features of {column.name}; name such a file in data.tables.features."
             )
         elif column_key(column.name) not in table.names:
-            if len(table):
+            first = table.parts.parts[0]
+            if len(table) and not (
+                isinstance(first, Path) and suffix_of(first) in JSON_SUFFIXES
+            ):  # whose keys are optional
                 raise InputError(f"{table.title} has no column {column.name!r}, which the checkpoint needs; add it.")
-            table.add(column.name, pa.chunked_array([], pa.string()))
+            table.add(column.name, pa.chunked_array([pa.nulls(len(table), pa.string())]))
     return columns
 
 

@@ -44,6 +44,7 @@ def parts_of(folder: Path, groups: list[list[Path]]) -> Parts:
     with explaining_access():
         files = [sorted(file for path in group for file in _beneath(path, {})) for group in groups]
         parts = [*{file: None for group in files for file in by_number(group) if file.stat().st_size}]
+    parts = parts or [file for group in files for file in group if suffix_of(file) == ".jsonl"][:1]  # it has no rows
     if not parts:
         raise InputError(f"{groups[0][0]} is empty; save the table there.")
     for part in parts:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import permutations
 
 ID = re.compile(r"id|.*:id(\(.*\))?|~id|node( ?id)?|vertex( ?id)?")
+LIKE_AN_ID = re.compile(r".*(id|key)")
 RELATION = re.compile(r":type|~label|(edge|relation|relationship|rel|link) ?type|relation(ship)?|rel")
 SPLIT = re.compile(r"(data ?)?(set|subset|split|partition)|usage|mask")
 MASK = re.compile(r"(?:is |in |mask )?(train|training|val|valid|validation|dev|test|testing)(?: ?mask| set)?")
@@ -14,16 +15,16 @@ END_WORDS = [
     *[("source", "target"), ("source", "destination"), ("src", "dst"), ("src", "dest"), ("src", "tgt"), ("from", "to")],
     *[("start", "end"), ("head", "tail"), ("sender", "receiver"), ("sender", "recipient"), ("origin", "destination")],
 ]
-NO_END = re.compile(r"date|time|year|day|\bat\b|valid|port|amount")  # as in start_date and end_date
+NO_END = re.compile(r"date|time|year|day|\bat\b|valid|port\b|amount")  # as in start_date and end_date
 
 
-def named_ends(keys: Sequence[str]) -> tuple[str, str] | None:
-    """Two columns whose names differ only by a pair of words such as from and to. Bare words come first."""
-    candidates = sorted((key for key in keys[:64] if not NO_END.search(key)), key=len)
-    for source, target in permutations(candidates, 2):
+def named_ends(keys: Sequence[str]) -> list[tuple[str, str]]:
+    """The pairs of columns whose names differ only by two words such as from and to."""
+    bare = {key: key.partition("(")[0] for key in keys[:64] if not NO_END.search(key)}
+    return [
+        (source, target)
+        for source, target in permutations(bare, 2)
         if any(
-            first in source and source.replace(first, second, 1).partition("(")[0] == target.partition("(")[0]
-            for first, second in END_WORDS
-        ):
-            return source, target
-    return None
+            first in source and bare[source].replace(first, second, 1) == bare[target] for first, second in END_WORDS
+        )
+    ]

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from magna_scale.columns.cells import as_text, matches
 from magna_scale.errors import TableError, listing
 from magna_scale.graph.schema import Found, column_key
-from magna_scale.readers.tables.headers import ID, named_ends
+from magna_scale.readers.tables.headers import ID, LIKE_AN_ID, named_ends
 from magna_scale.readers.tables.options import Tables
 from magna_scale.readers.tables.table import Table
 
@@ -24,7 +24,9 @@ def named_id(table: Table, found: Found) -> str | None:
         return None
     if name != Tables.id_column:
         return table.require(name, "id_column")
-    candidates = [name, column_key(found.get("id")), *filter(ID.fullmatch, table.keys)]
+    if "first_row" in found:
+        return None
+    candidates = [column_key(found.get("id")), name, *filter(ID.fullmatch, table.keys)]
     return next((key for key in candidates if key in table.keys), None)
 
 
@@ -36,28 +38,39 @@ def find_ends(table: Table, found: Found, types: tuple[str, str], ids: list[pa.C
         given = given[0], next((key for key in table.keys if key.startswith(f"{given[0]} ")), "")
     if given != (Tables.source_column, Tables.target_column):
         return table.require(given[0], "source_column"), table.require(given[1], "target_column")
-    for pair in (given, tuple(map(column_key, found.get("ends", ())))):
+    for pair in (tuple(map(column_key, found.get("ends", ()))), given):
         if pair and {*pair} <= {*table.keys}:
             return pair[0], pair[1]
 
-    def holds_ids(key: str) -> bool:
-        return any(_share_among(table.columns[key], each) > 0.5 for each in ids)
-
-    keys = table.keys[:FIRST_COLUMNS]
-    of_types = [
+    keys = [key for key in table.keys[:FIRST_COLUMNS] if key not in ("id", "index", "edge id") or len(table.keys) == 2]
+    of_types = tuple(
         key for name in map(column_key, types) for key in keys if name and key.removesuffix("id").strip() == name
-    ]
-    first_two = keys[:2] if PAIRED_NAMES.fullmatch("|".join(keys[:2])) else []
-    for ends in (named_ends(table.keys) or (), of_types, first_two):
-        if len({*ends}) == len(ends) == 2 and (not ids or all(map(holds_ids, ends))):
-            return ends[0], ends[1]
-    keys = keys if len(keys) == 2 else list(filter(holds_ids, keys))
-    if len(keys) != 2:
+    )
+    named = [pair for pair in [*named_ends(table.keys), of_types] if len({*pair}) == len(pair) == 2]
+    if len(keys) == 2 or (PAIRED_NAMES.fullmatch("|".join(keys[:2])) and keys[0] != "column 1"):
+        named.append((keys[0], keys[1]))
+    samples = {key: _sample(table.columns[key]) for key in [*keys, *(key for pair in named for key in pair)]}
+    spread = {key: len(sample) for key, sample in samples.items()}
+    holding = [key for key in samples if any(_share_among(samples[key], each) > 0.5 for each in ids)]
+    # Small whole numbers look like ids too, but they are less varied than the ends.
+    pairs = {pair: 2 * (spread[pair[0]] + spread[pair[1]]) for pair in named if {*pair} <= {*holding}}
+    first = tuple((holding if ids or "column 1" not in keys else keys)[:2])
+    if len(first) == 2 and all(spread[key] < min(map(spread.__getitem__, first)) for key in holding[2:]):
+        pairs.setdefault(first, spread[first[0]] + spread[first[1]])
+    pairs = pairs or {pair: spread[pair[0]] + spread[pair[1]] for pair in named}
+    if not pairs:
         raise TableError(
             f"{table.title} has no columns 'source' and 'target', and no other two are clearly the ends of the edges. "
             f"Set data.tables.source_column and target_column to two of: {listing(table.names.values())}."
         )
-    return keys[0], keys[1]
+    source, target = max(pairs, key=pairs.__getitem__)
+    return source, target
+
+
+def likely_ids(table: Table, found: Found) -> pa.ChunkedArray | None:
+    """The ids as far as the names of the columns tell."""
+    key = named_id(table, found) or next(filter(LIKE_AN_ID.fullmatch, table.keys), None)
+    return None if key is None else table.columns[key]
 
 
 def find_id(table: Table, found: Found, ends: list[pa.ChunkedArray]) -> str | int:
@@ -67,11 +80,20 @@ def find_id(table: Table, found: Found, ends: list[pa.ChunkedArray]) -> str | in
         return key
     if table.options.id_column is None or "first_row" in found:
         return found.get("first_row", 0)
-    named = pa.chunked_array([chunk for each in ends for chunk in each[:SAMPLE_ROWS].chunks], pa.string())
+    named = pa.concat_arrays([pa.array([], pa.string()), *map(_sample, ends)]).unique()
     keys = [key for key in list(table.names)[:FIRST_COLUMNS] if _is_nearly_unique(table.columns[key])]
     shares = {key: _share_among(named, table.columns[key]) for key in keys}
-    if shares and max(shares.values()) > 0.5:
-        return max(shares, key=shares.__getitem__)
+    keys = [key for key in keys if shares[key] > max(0.5, 0.9 * max(shares.values()))]
+    keys = list(filter(LIKE_AN_ID.fullmatch, keys)) or keys
+    if any(
+        not table.columns[key].cast(pa.string()).equals(table.columns[keys[0]].cast(pa.string())) for key in keys[1:]
+    ):
+        names = listing(table.names[key] for key in keys)
+        raise TableError(
+            f"{table.title} has several columns with what the edges name. Set data.tables.id_column to one of: {names}."
+        )
+    if keys:
+        return keys[-1]
     if len(named) and all(matches(each, "[0-9]{1,10}").all() for each in ends):
         bounds = [each.as_py() for end in ends if len(end) for each in pc.min_max(end.cast(pa.int64())).values()]
         if min(bounds) == 0 and max(bounds) < len(table):
@@ -89,9 +111,14 @@ def _is_nearly_unique(values: pa.ChunkedArray) -> bool:
     return not pa.types.is_nested(top.type) and len(top.drop_null().unique()) > 0.9 * len(top)
 
 
-def _share_among(values: pa.ChunkedArray, ids: pa.ChunkedArray) -> float:
-    """Of the first rows' different values, the share that ``ids`` has."""
-    sample = _plain(values[:SAMPLE_ROWS].combine_chunks()).drop_null().unique()
+def _sample(values: pa.ChunkedArray) -> pa.Array:
+    """The different values in rows from all over a column, as text."""
+    step = len(values) // SAMPLE_ROWS + 1
+    rows = [chunk[::step] for chunk in values.chunks]
+    return _plain(pa.concat_arrays([pa.array([], values.type), *rows])).drop_null().unique()
+
+
+def _share_among(sample: pa.Array, ids: pa.ChunkedArray) -> float:
     shared = set()
     for chunk in ids.chunks:
         texts = _plain(chunk)

@@ -19,8 +19,8 @@ from magna_scale.graph.schema import MOST_NAMES, Schema, column_key
 from magna_scale.readers.tables.table import Table
 
 NO_LABEL = {*GAP_WORDS, "unlabelled", "unlabeled", "blank", "(blank)", "#ref!"} - {"none", "-"}
-ZERO = r"(?i:0(\.0*)?|false|no)"
-ONE = r"(?i:1(\.0*)?|true|yes)"
+ZERO = r"(?i:0(\.0*)?|false|no|f|n)"
+ONE = r"(?i:1(\.0*)?|true|yes|t|y)"
 NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 INTERVAL = re.compile(r"[(\[]\s*[-+]?([0-9.e+]+|inf),\s*[-+]?([0-9.e+]+|inf)\s*[)\]]", re.IGNORECASE)
 UNLABELLED = 'Set data.tables.unlabelled to "[{!r}]" if it means no label, or to [] if it does not'
@@ -92,7 +92,9 @@ class Labels:
         if not self.fitting:
             return list(map(column_key, self.schema["classes"])) != [column_key(self.table.options.label_column)]
         blocks = self._texts(self.table.cells(self.keys[0]))
-        return not all(matches(without(texts, NULL_WORDS).drop_null(), f"{ZERO}|{ONE}").all() for texts in blocks)
+        return not all(
+            matches(without(texts, [*NO_LABEL - {"[]"}]).drop_null(), f"{ZERO}|{ONE}").all() for texts in blocks
+        )
 
     def _lists(self) -> np.ndarray:
         schema = self.schema
@@ -101,7 +103,9 @@ class Labels:
         cells = self.table.cells(self.keys[0])
         if self.table.options.unlabelled is None and cells.first_match("(?i)^none$"):
             raise cells.refusal("holds 'none'", "Write [] where no label applies, and nothing where they are unknown")
-        known = np.concatenate([without(texts, [*NULL_WORDS, "none", "?"]).is_valid() for texts in self._texts(cells)])
+        gaps = [*NULL_WORDS, "none", "?", *(NO_LABEL - {"[]"} if schema["version"] > 1 else ())]
+        gaps = gaps if self.table.options.unlabelled is None else [*NULL_WORDS, "none"]
+        known = np.concatenate([without(texts, gaps).is_valid() for texts in self._texts(cells)])
         separators = schema.get("label_separators") or separators_of(cells, "")
         rows, items = list_entries(cells.values.filter(known).combine_chunks(), separators or ",")
         lengths = np.unique(np.bincount(rows, minlength=known.sum()))

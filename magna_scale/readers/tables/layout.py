@@ -28,6 +28,7 @@ from magna_scale.readers.tables.text import read_header
 FEATURE_SUFFIXES = ".npy", ".npz"
 LIKE_EDGES = re.compile("edge|link|relation")
 LIKE_NODES = re.compile("node|vert|label|target")
+LIKE_LABELS = re.compile(r"(.*[_.-])?(labels?|targets?|classes|y)")
 LIKE_FEATURES = re.compile(r"(.*[_.-])?(feat|feats|features|embeddings?|x)")
 NO_TABLE = re.compile(r"readme.*|licen[cs]e.*|requirements")
 TOKEN_FILE = re.compile(rb'\W*"[^"]*"\s*:\s*\[\s*[-0-9"\]]')  # an object from ids to lists
@@ -39,7 +40,11 @@ class Layout:
     The ``dataset`` is a folder, one file that holds both tables, or tables by their names.
     """
 
-    def __init__(self, dataset: Path | Mapping[str, Any], options: Tables) -> None:
+    def __init__(
+        self, dataset: Path | Mapping[str, Any], options: Tables, kept: Mapping[str, str] | None = None
+    ) -> None:
+        """``kept`` are the ``guessed_files`` of training."""
+        self.guessed_files = dict(kept or {})
         self.dataset = dataset
         self.options = options
         self.node_types = options.of_node_types()
@@ -69,9 +74,15 @@ class Layout:
             return [parts_of(self.dataset, [matches(self.dataset, each, "features")]) for each in patterns]
         return [parts_of(self.dataset, [[path]]) for path in self._feature_files]
 
+    def labels(self, name: str) -> list[Parts]:
+        """A table of labels by id, beside that of the nodes."""
+        nodes = None if name or not self._entries else self.nodes(name)
+        found = [path for path in self._entries if LIKE_LABELS.fullmatch(stem_of(path)) and self._has_label(path)]
+        return [parts_of(path.parent, [[path]]) for path in found[:1] if nodes is not None and path not in nodes.parts]
+
     def files(self) -> list[Path]:
         tables = [*map(self.nodes, self.node_types), *map(self.edges, self.edge_types)]
-        tables += [parts for name in self.node_types for parts in self.features(name)]
+        tables += [parts for name in self.node_types for parts in self.features(name) + self.labels(name)]
         return [*{part: None for table in filter(None, tables) for part in table.parts}]
 
     def unused_files(self) -> list[Path]:
@@ -110,7 +121,10 @@ class Layout:
             return parts_of(self.dataset.parent, [[self.dataset]])
         if patterns is not None:
             return parts_of(self.dataset, [matches(self.dataset, pattern, key) for pattern in as_list(patterns)])
-        found = self._named(table) or ([] if self.options.node_types else self._guessed(table))
+        found = self._named(table) or [path for path in self._entries if stem_of(path) == self.guessed_files.get(table)]
+        if not found and not self.options.node_types:
+            found = self._guessed(table)
+            self.guessed_files |= {table: stem_of(found[0])} if len(found) == 1 else {}
         if len(found) > 1:
             names = listing(path.name for path in found)
             raise InputError(f"{self.dataset} holds {names}; keep one {table} table, or name it in data.tables.{key}.")
@@ -159,9 +173,7 @@ class Layout:
         files = [path for path in files if not {"node id", "prediction"} <= {*self._header(path)}]
         files = [path for path in files if suffix_of(path) != ".json" or re.search("edge|link|node", stem_of(path))]
 
-        def has_label(path: Path) -> bool:
-            return column_key(self.options.label_columns[0]) in self._header(path)
-
+        has_label = self._has_label
         if table == "nodes":
             edges = self.edges("").parts
             files = [path for path in files if path not in edges]
@@ -175,6 +187,9 @@ class Layout:
             lambda path: suffix_of(path) == ".xlsx" and len(files) == 1,
         ]
         return _narrowed(others, signs)
+
+    def _has_label(self, path: Path) -> bool:
+        return column_key(self.options.label_columns[0]) in self._header(path)
 
     def _header(self, path: Path) -> list[str]:
         """The keys of a file's columns, where its top tells them."""

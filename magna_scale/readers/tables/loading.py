@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
+from magna_scale.columns.number import UNITS_A_SECOND
 from magna_scale.errors import InputError
 from magna_scale.graph.schema import column_key
 from magna_scale.graph.scratch import Scratch
@@ -30,6 +31,8 @@ BATCH_CELLS = 2**20
 # DuckDB must fetch no extension, and must hash the nodes and not the edges, whose number it only guesses.
 SETTINGS = {"autoinstall_known_extensions": "false", "disabled_optimizers": "join_order,build_side_probe_side"}
 THREAD_BYTES = 2**28  # what each of DuckDB's threads needs to join tables, however much it spills
+CONVERSIONS = {"INTERVAL": "epoch(#{})", "JSON": "#{} ->> '$'"}  # to seconds; and to text, where types are mixed
+SHEET_NAMES = {"nodes": "node|vert", "edges": "edge|link|relation", "features": "feat"}
 READ_ERRORS = (duckdb.Error, pa.ArrowException, zipfile.BadZipFile, ParseError, ValueError, KeyError, EOFError)
 
 
@@ -108,16 +111,18 @@ class Loader:
             return self._in_memory(graph_tables(_read_graph(part))[role]), None
         if suffix == ".mtx":
             return self._in_memory(_matrix_entries(part, options.header)), None
+        if suffix in JSON_SUFFIXES and not part.stat().st_size:
+            return pa.table(dict.fromkeys(["source", "target"], pa.array([], pa.string()))), None
         if suffix in JSON_SUFFIXES:
             return self._arrow(
                 self.connection.read_json(glob.escape(str(part)), sample_size=-1, hive_partitioning=False)
             ), None
         if suffix == ".parquet":
             table = self._arrow(self.connection.read_parquet(glob.escape(str(part)), hive_partitioning=False))
-            return _with_range_index(table, part), None
+            return _as_pandas_saved_it(table, part), None
         if suffix == ".xlsx":
             sheets = pd.read_excel(part, sheet_name=None, header=None, dtype=object, na_filter=False)
-            sheet = next((sheets[name] for name in sheets if role[:4] in name.lower()), next(iter(sheets.values())))
+            sheet = sheets[max(sheets, key=lambda name: _suits(name, role))]
             part = self.scratch.folder / f"{part.name}.csv"
             sheet.to_csv(part, header=False, index=False, encoding="utf-8")
             options = options._replace(encoding="utf-8")
@@ -150,7 +155,11 @@ class Loader:
         if isinstance(table, pd.DataFrame):
             is_plain = table.index.names == [None] and table.index.equals(pd.RangeIndex(len(table)))
             table = table if is_plain or {*table.index.names} & {*table.columns} else table.reset_index()
-            relation = self.connection.from_df(table.set_axis([f"v{n}" for n in range(table.shape[1])], axis=1))
+            columns = {
+                f"v{place}": _plain_series(series)
+                for place, (_, series) in enumerate(table.reset_index(drop=True).items())
+            }
+            relation = self.connection.from_df(pd.DataFrame(columns, copy=False))
             return self._arrow(relation, names=list(map(str, table.columns)))
         if not hasattr(table, "__arrow_c_stream__"):
             raise InputError(f"A table is a {type(table).__name__}; give a table of pandas, Polars or Arrow.")
@@ -158,9 +167,9 @@ class Loader:
 
     def _arrow(self, relation: duckdb.DuckDBPyRelation, names: list[str] | None = None, bar: Any = None) -> pa.Table:
         """A text file comes with a progress ``bar``, and loses the spaces around its cells."""
-        if any(kind == "INTERVAL" for kind in relation.types):  # they count in seconds
+        if any(str(kind) in CONVERSIONS for kind in relation.types):
             names = names or relation.columns
-            cells = [f"epoch(#{n})" if kind == "INTERVAL" else f"#{n}" for n, kind in enumerate(relation.types, 1)]
+            cells = [CONVERSIONS.get(str(kind), "#{}").format(place) for place, kind in enumerate(relation.types, 1)]
             relation = relation.project(", ".join(cells))
         reader = relation.to_arrow_reader(max(BATCH_CELLS // len(relation.columns), 2048))
 
@@ -175,8 +184,9 @@ class Loader:
 
 def graph_tables(graph: Any) -> dict[str, pd.DataFrame]:
     """A networkx graph's nodes and edges, with their attributes."""
-    nodes = pd.DataFrame([attributes | {"id": node} for node, attributes in graph.nodes(data=True)])
-    rows = [attributes | {"source": source, "target": target} for source, target, attributes in graph.edges(data=True)]
+    node_default, edge_default = (graph.graph.get(f"{kind}_default", {}) for kind in ("node", "edge"))
+    nodes = pd.DataFrame([node_default | own | {"id": node} for node, own in graph.nodes(data=True)])
+    rows = [edge_default | own | {"source": source, "target": target} for source, target, own in graph.edges(data=True)]
     edges = pd.DataFrame(rows, columns=None if rows else ["source", "target"])
     for table, column in [(nodes, "id"), (edges, "source"), (edges, "target")]:
         if column in table and table[column].dtype == object:
@@ -197,6 +207,25 @@ def explaining(what: object) -> Iterator[None]:
         cause = re.split(r"\n\s*\n|Possible (?:fixes|Solution)", re.sub(r"^[\w ]+ Error: ", "", str(error)))[0]
         cause = ". ".join(line.strip(" .")[:160] for line in cause.splitlines()[:4])
         raise InputError(f"{what} cannot be read: {cause}. Correct it, or save it again.") from error
+
+
+def _suits(sheet: str, role: str) -> int:
+    """1 for a sheet that is named after this role, and −1 for one that is named after another."""
+    found = [each for each, pattern in SHEET_NAMES.items() if re.search(pattern, sheet.lower())]
+    return 1 if role in found else -len(found)
+
+
+def _plain_series(series: pd.Series) -> pd.Series:
+    """In a type that DuckDB takes. Arrays and tensors in cells become lists."""
+    if isinstance(series.dtype, pd.SparseDtype):
+        return series.sparse.to_dense()
+    if isinstance(series.dtype, pd.PeriodDtype):
+        return series.dt.to_timestamp()
+    if isinstance(series.dtype, pd.CategoricalDtype | pd.IntervalDtype):
+        series = series.astype(object).map(lambda cell: str(cell) if isinstance(cell, pd.Interval) else cell)
+    if series.dtype == object and any(hasattr(cell, "tolist") for cell in series.dropna()[:1]):
+        return series.map(lambda cell: cell.tolist() if hasattr(cell, "tolist") else cell)
+    return series
 
 
 def _read_graph(path: Path) -> Any:
@@ -222,8 +251,12 @@ def _matrix_entries(path: Path, names: tuple[str, ...] | None) -> pa.Table:
     return pa.table([matrix.row + 1, matrix.col + 1, matrix.data][: len(names)], names=names)
 
 
-def _with_range_index(table: pa.Table, path: Path) -> pa.Table:
-    """pandas saves an index of evenly spaced integers as a note of its start and step, and not as a column."""
+def _as_pandas_saved_it(table: pa.Table, path: Path) -> pa.Table:
+    """pandas saves durations as integers, and an evenly spaced index as a note of its start and step."""
+    for field in parquet.read_schema(path):
+        if pa.types.is_duration(field.type) and field.name in table.column_names:
+            seconds = pc.divide(table[field.name].cast(pa.float64(), safe=False), UNITS_A_SECOND[field.type.unit])
+            table = table.set_column(table.column_names.index(field.name), field.name, seconds)
     note = json.loads((parquet.read_metadata(path).metadata or {}).get(b"pandas", "{}"))
     for index in note.get("index_columns", ()):
         if isinstance(index, dict) and index["kind"] == "range" and index["name"] not in (None, *table.column_names):

@@ -21,7 +21,7 @@ from magna_scale.graph.source import SPLITS, RawGraph, visible_nodes
 from magna_scale.readers.tables import features, splits
 from magna_scale.readers.tables.edges import Edges
 from magna_scale.readers.tables.feature_files import add_features
-from magna_scale.readers.tables.identifying import find_ends, named_id
+from magna_scale.readers.tables.identifying import find_ends, likely_ids, named_id
 from magna_scale.readers.tables.labels import Labels
 from magna_scale.readers.tables.layout import Layout
 from magna_scale.readers.tables.loading import Loader
@@ -65,6 +65,7 @@ class TableReader:
         sets = {name: self._node_set(name, visible[name], graph if name == first else None) for name in self.nodes}
         edge_sets = [self._edge_set(name, pairs[name], visible) for name in self.edges]
         graph.ids = stored_ids(list(self.nodes.values()), self.loader.scratch)
+        self.schema["files"] = self.layout.guessed_files
         graph.schema = self.given or self.schema
         if first:
             return joined(graph, sets, edge_sets, self.loader.scratch)
@@ -85,17 +86,16 @@ class TableReader:
     def _open_tables(self) -> None:
         layout = self.layout
         tables: dict[str, Table | None] = {}
-        named_ids: dict[str, pa.ChunkedArray] = {}
+        named_ids: dict[str, pa.ChunkedArray | None] = {}
         for name, options in layout.node_types.items():
             with self._about("node_types", name):
                 parts = layout.nodes(name)
                 table = tables[name] = None if parts is None else Table(parts, "nodes", options, self.loader)
-                key = None if table is None else named_id(table, self._kept(name) or Found())
-                if table is not None and key is not None:
-                    named_ids[name] = table.columns[key]
+                named_ids[name] = None if table is None else likely_ids(table, self._kept(name) or Found())
         for name, (source, target, _) in layout.edge_types.items():
             with self._about("edge_types", name):
-                ids = [named_ids[end] for end in (source, target)] if {source, target} <= named_ids.keys() else []
+                ids = [each for each in map(named_ids.get, {source, target}) if each is not None]
+                ids = ids if len(ids) == len({source, target}) else []
                 self.edges[name] = self._open_edges(name, ids, tables)
         for name, table in tables.items():
             with self._about("node_types", name):
@@ -105,6 +105,12 @@ class TableReader:
                     wanted = self.use_features and (self.given is None or self._states(name))
                     for parts in layout.features(name) if wanted else ():
                         add_features(nodes, parts)
+                    for parts in (
+                        layout.labels(name) if column_key(table.options.label_columns[0]) not in table.names else ()
+                    ):
+                        add_features(nodes, parts)
+                    if self.given is None and name == next(iter(tables)):
+                        table.require(table.options.label_columns[0], "label_column")
                     nodes.drop_duplicates()
         opened = [table for table in tables.values() if table is not None] + [
             each.table for each in self.edges.values()

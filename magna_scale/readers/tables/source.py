@@ -35,7 +35,7 @@ class TableSource:
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.dataset, self.options)
+        return Layout(self.dataset, self.options, None if self.schema is None else self.schema.get("files"))
 
     def download(self) -> None:
         """There is nothing to fetch."""

@@ -13,6 +13,7 @@ from magna_scale.columns.number import read_numbers
 from magna_scale.errors import InputError, listing
 from magna_scale.graph.schema import Found, Schema, column_key
 from magna_scale.readers.splitting import hashed_split, validating_on_train
+from magna_scale.readers.tables.features import named_roles
 from magna_scale.readers.tables.headers import MASK, SIDES, SPLIT
 from magna_scale.readers.tables.nodes import Nodes
 from magna_scale.readers.tables.options import HASH_KEYS, Tables
@@ -38,8 +39,13 @@ def split_keys(table: Table, kept: Found | None) -> list[str]:
         for key in masks
         if matches(next(table.cells(key).texts()).drop_null(), r"(?i:[01](\.0)?|true|false|t|f|yes|no)").all()
     ]
-    # A column train or test alone may be a feature, such as a word's count.
-    return masks if any(key not in SIDES for key in masks) or (len(masks) > 1 and len(table.keys) < 100) else []
+    if len(masks) == 1 and "mask" not in masks[0]:
+        if name is None or masks[0] not in ("is train", "is test") or masks[0] in named_roles(table):
+            return []
+        remedy = "Name it in data.tables.split_column if it is the split, and otherwise set that key to null"
+        raise table.cells(masks[0]).refusal("may be the split or a feature", remedy)
+    is_words = all(key in SIDES for key in masks) and len(table.keys) > 100  # a column for each word of a text
+    return [] if is_words or not any("train" in key or "mask" in key for key in masks) else masks
 
 
 def read_sides(nodes: Nodes, keys: list[str], labelled: np.ndarray, kept: Found | None) -> np.ndarray:

@@ -63,11 +63,15 @@ def read_header(path: Path, options: TextOptions) -> Header:
     is_full = [
         len(cells) == width and 2 * count > max(filled) for (cells, _), count in zip(records, filled, strict=True)
     ]
+    is_full[0] |= len(first) + 1 == width > 2 and all(is_full[1:])
     place = max(range(len(records)), key=lambda row: (_found(records[row][0], options), is_full[row], -row))
     names, end = records[place]
     below = [cells for cells, _ in records[place + 1 :] if cells != names]
     if options.header is None and (_found(names, options) or not _is_data(names, below)):
-        return Header(names, delimiter, end)
+        has_row_names = len(names) + 1 == width and all(
+            len(cells) == width and cells[-1] for cells in below[:-1]
+        )  # as R writes
+        return Header(["", *names] if has_row_names else names, delimiter, end)
     if names == [*map(str, range(width))] and width == 2 and not _is_bare(path, options):
         raise InputError(
             f"{path} begins with 0 and 1, which may be a header or a row. Name the columns in "
