@@ -1,5 +1,6 @@
 """The ``magna-scale`` command: help, dispatch, and turning a failure into a message and an exit status."""
 
+import os
 import signal
 import sys
 from contextlib import closing
@@ -40,6 +41,8 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _run(command: str, args: list[str]) -> None:
+    # Arrow's allocator would map a gigabyte at once, which counts against a limit such as `ulimit -d`.
+    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "64MiB")
     with closing(StopRequests()) as requests:
         trains = command in ("fit", "tune")
         if trains:  # before the slow imports: SLURM's warning would otherwise kill the job

@@ -110,6 +110,17 @@ def matches(texts: pa.Array, pattern: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(texts, f"^(?:{pattern})$").fill_null(False))
 
 
+def may_contain(texts: pa.ChunkedArray, signs: bytes) -> bool:
+    """A quick look at the bytes. False means that no cell has any of these."""
+    for chunk in texts.chunks:
+        _, offsets, data = chunk.buffers()
+        bounds = np.frombuffer(offsets, np.int32)[[chunk.offset, chunk.offset + len(chunk)]] if len(chunk) else (0, 0)
+        content = b"" if data is None else data[bounds[0] : bounds[1]].to_pybytes()
+        if any(sign in content for sign in signs):
+            return True
+    return False
+
+
 def _thinned(mask: np.ndarray) -> pa.Array:
     rows = np.flatnonzero(mask)
     sample = np.zeros_like(mask)

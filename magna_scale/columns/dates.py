@@ -50,7 +50,7 @@ NO_FORMAT = DateFormat(day_first=None, count=None, first_year=None)
 
 def date_format(cells: Cells, kept: DateFormat = NO_FORMAT) -> DateFormat:
     """What training has ``kept`` holds, unless these cells cannot be read so."""
-    if pa.types.is_temporal(cells.values.type):
+    if all(_plain_times(block) is not None for block in cells.blocks()):
         return kept
     named = cells.conventions.day_first
     day_first = _day_first(cells, kept["day_first"]) if named is None else named
@@ -69,10 +69,9 @@ def read_dates(cells: Cells, layout: DateFormat) -> Iterator[np.ndarray]:
 
 def parse_dates(block: pa.Array, layout: DateFormat) -> np.ndarray:
     """NaN marks a gap, and infinity what is no date."""
-    if pa.types.is_temporal(block.type) or (pa.types.is_string(block.type) and layout["count"] is None):
-        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            times = block.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-            return times.to_numpy(zero_copy_only=False) / 1e6
+    times = _plain_times(block)
+    if times is not None:
+        return times.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
     distinct = without(pc.utf8_trim_whitespace(as_text(block)), ["", *GAP_WORDS]).dictionary_encode()
     texts = pd.Series(distinct.dictionary.to_pylist(), dtype=object)
     seconds = np.full(len(texts), np.inf)
@@ -87,9 +86,17 @@ def as_date(seconds: float) -> str:
     return str(np.datetime64(int(seconds), "s")).removesuffix("T00:00:00")
 
 
+def _plain_times(block: pa.Array) -> pa.Array | None:
+    """The times of a block that is typed so, or written as 2024-01-31 without a zone."""
+    if pa.types.is_temporal(block.type) or pa.types.is_string(block.type):
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return block.cast(pa.timestamp("us"), safe=False)
+    return None
+
+
 def _day_first(cells: Cells, kept: bool | None) -> bool | None:
     examples: dict[str, str] = {}
-    for texts in cells.texts():
+    for texts in map(pc.unique, cells.texts()):
         parts = pc.extract_regex(texts, DAY_AND_MONTH).flatten()
         first, second = (np.asarray(part.cast(pa.int8()).fill_null(0)) for part in parts)
         for sign, shown in {"day": first > 12, "month": second > 12, "either": first != second}.items():
@@ -106,7 +113,7 @@ def _day_first(cells: Cells, kept: bool | None) -> bool | None:
 
 def _first_year(cells: Cells) -> int | None:
     """The years lie together, and begin between 1930 and 2029. The century starts in the middle of their gap."""
-    found = (pc.extract_regex(texts, SHORT_YEAR).flatten()[1].drop_null().unique() for texts in cells.texts())
+    found = (pc.extract_regex(texts.unique(), SHORT_YEAR).flatten()[1].drop_null().unique() for texts in cells.texts())
     years = np.unique(np.concatenate([np.asarray(each.cast(pa.int64())) for each in found]))
     if not len(years):
         return None

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from magna_scale.columns.cells import GAP_WORDS, Cells, FitRows, as_text, matches, without
+from magna_scale.columns.cells import GAP_WORDS, Cells, FitRows, as_text, matches, may_contain, without
 from magna_scale.columns.column import LARGEST, Curve, NumericColumn
 
 FLAGS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(["false", "f", "no", "n"], 0.0)
@@ -26,7 +26,7 @@ SHOWS_MARK = r"[M]([0-9]{1,2}([^0-9.,]|$)|[0-9]{4}|[0-9]+[eE])|(^|[^0-9])0?[M][0
 DURATION = re.compile(r"(?:(-?[0-9]+) days?,? )?\+?([0-9]{1,3}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?")
 UNITS_A_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9}
-UNIT = r"[0-9](?P<unit> ?[\pL°][\pL/²³]{0,7})$"
+UNIT = r"[0-9](?P<unit> ?[A-Za-z°µ][A-Za-z/²³]{0,7})$"
 SETTLE = "Set data.tables.decimal_comma or data.tables.decimal_point to true; the other mark then groups thousands"
 REMEDY = "Correct it, or list the column in data.tables.category_columns or data.tables.ignore_columns"
 
@@ -66,7 +66,9 @@ def common_unit(block: pa.Array) -> str:
     """The one word, such as kg, that follows all numbers, or nothing."""
     if not pa.types.is_string(block.type):
         return ""
-    units = pc.extract_regex(without(block, GAP_WORDS).drop_null(), UNIT).flatten()[0].unique()
+    units = (
+        pc.extract_regex(without(block[:: len(block) // 100 + 1], GAP_WORDS).drop_null(), UNIT).flatten()[0].unique()
+    )
     unit = (units[0].as_py() or "").strip() if len(units) == 1 else ""
     return "" if unit in MULTIPLES else unit
 
@@ -90,7 +92,7 @@ def decimal_mark(cells: Cells, kept: str | None = None) -> str | None:
     conventions = cells.conventions
     if conventions.named_mark or not cells.is_text:
         return conventions.named_mark
-    has_commas = pc.any(pc.match_substring(cells.values, ",")).as_py()
+    has_commas = may_contain(cells.values, b",")
     if not has_commas and conventions.shown_mark == ".":
         return "."
     shown = {mark: cells.first_match(_spelled(SHOWS_MARK, mark)) for mark in OTHER_MARK}

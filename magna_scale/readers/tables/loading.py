@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
+from magna_scale.columns.cells import may_contain
 from magna_scale.columns.number import UNITS_A_SECOND
 from magna_scale.errors import InputError
 from magna_scale.graph.schema import column_key
@@ -272,8 +273,9 @@ def _tidied(table: pa.Table, trim: bool) -> pa.Table:
     for column in table.columns:
         column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
         if pa.types.is_string(column.type):
-            column = pc.utf8_trim_whitespace(column) if trim else column
-            column = pc.if_else(pc.equal(column, ""), None, column)
+            column = pc.utf8_trim_whitespace(column) if trim and may_contain(column, b" \t\n\xc2") else column
+            empty = pc.equal(pc.binary_length(column), 0)
+            column = pc.if_else(empty, None, column) if pc.any(empty).as_py() else column
         columns.append(column)
     return pa.table(columns, names=table.column_names)
 

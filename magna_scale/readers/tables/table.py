@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from magna_scale.columns.cells import Cells, Conventions, as_text, matches
+from magna_scale.columns.cells import Cells, Conventions, as_text, matches, may_contain
 from magna_scale.errors import InputError, TableError, listing
 from magna_scale.graph.schema import column_key
 from magna_scale.readers.tables.files import Parts
@@ -89,7 +89,7 @@ class Table:
         """As text. Whole numbers such as 7.0 lose their fraction if ``whole``, which by default needs all to be so."""
         cells = self.cells(key)
         values = cells.values
-        if cells.is_text and not any(pc.any(pc.match_substring(values, sign)).as_py() for sign in ".+"):
+        if cells.is_text and not may_contain(values, b".+"):
             return values
         if whole is None:
             whole = all(matches(texts.drop_null(), f"-?[0-9]+|{WHOLE_AS_FLOAT}").all() for texts in cells.texts())
