@@ -22,16 +22,7 @@ import magna_scale
 from magna_scale.cli import main as magna_scale_command
 
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
-FACEBOOK = {
-    "nodes": "facebook_target.csv",
-    "edges": "facebook_edges.csv",
-    "features": "facebook.json",
-    "label_column": "page_type",
-    "source_column": "id_1",
-    "target_column": "id_2",
-}
-WORDNET = {"source_column": "src", "target_column": "dst"}
-GLOSSES = WORDNET | {"ignore_columns": ["lemmas"], "text_columns": ["gloss"]}
+FACEBOOK = {"label_column": "page_type"}
 ACM = {
     "label_type": "paper",
     "edge_header": ["source", "target"],
@@ -42,11 +33,11 @@ ACM = {
     },
 }
 CASES = {
-    "facebook": FACEBOOK | {"ignore_columns": ["facebook_id", "page_name"]},
-    "facebook-names": FACEBOOK | {"ignore_columns": ["facebook_id"], "text_columns": ["page_name"]},
-    "wordnet": WORDNET | {"ignore_columns": ["lemmas", "gloss"]},
-    "wordnet-hashed": GLOSSES,
-    "wordnet-minilm": GLOSSES | {"text_encoder": MINI_LM},
+    "facebook": FACEBOOK,
+    "facebook-names": FACEBOOK | {"text_columns": ["page_name"]},
+    "wordnet": {"ignore_columns": ["gloss"]},
+    "wordnet-hashed": {},
+    "wordnet-minilm": {"text_encoder": MINI_LM},
     "acm": ACM,
 }
 

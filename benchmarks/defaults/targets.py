@@ -39,13 +39,9 @@ def scores(graph: Path | Data, overrides: dict[str, object], split: str, metric:
 
 def counties(data: Path, target: str, split: str, seeds: int) -> None:
     """Each seed has another 60/20/20 split. The votes would give the election away."""
-    tables = {"id_column": "fips", "source_column": "src", "target_column": "dst", "label_column": target}
-    tables |= {"ignore_columns": ["dem", "gop"], "fill_gaps": "mean", "directed": False}
-    with tempfile.TemporaryDirectory() as folder:
-        for name, file in [("nodes", "nodes_2012"), ("edges", "edges")]:
-            Path(folder, f"{name}.csv").symlink_to((data / f"us_county/{file}.csv").absolute())
-        keys = {f"data.tables.{key}": value for key, value in tables.items()} | {"data.task": "regression"}
-        runs = [scores(Path(folder), keys | {"data.tables.split_seed": seed}, split, "r2") for seed in range(seeds)]
+    tables = {"label_column": target, "ignore_columns": ["dem", "gop"], "directed": False}
+    keys = {f"data.tables.{key}": value for key, value in tables.items()} | {"data.task": "regression"}
+    runs = [scores(data / "us_county", keys | {"data.tables.split_seed": seed}, split, "r2") for seed in range(seeds)]
     show(f"{target}, R²", runs)
 
 

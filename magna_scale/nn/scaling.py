@@ -1,7 +1,8 @@
 """The scaling of raw features. It is attached to a network, and is then the first step of each call."""
 
 import inspect
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,19 +46,24 @@ class Scaler:
 
     @opaque
     def nodes(self, x: Tensor) -> Tensor:
-        """A tensor that has a dictionary ``scaled`` keeps the result there, for as long as it does not change."""
-        kept = vars(x).get("scaled", {})
-        if kept.get("by") != (self, x.is_inference() or x._version) or x.requires_grad:
-            with torch.inference_mode(torch.is_inference_mode_enabled() and "scaled" not in vars(x)):
-                result = self._dense(x) if x.layout == torch.strided else self._sparse(x)
-            kept.update(by=(self, x.is_inference() or x._version), result=result)
-        return kept["result"]
+        return self._once(self._dense if x.layout == torch.strided else self._sparse, x)
 
     @opaque
     def edges(self, edge_attr: Tensor) -> Tensor:
         rows = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
         fits = "edge_mean" in self.tensors and rows.shape[1:] == self.tensors["edge_mean"].shape
-        return self._by_column(rows, "edge_") if fits else edge_attr
+        return self._once(partial(self._by_column, prefix="edge_"), rows) if fits else edge_attr
+
+    def _once(self, scale: Callable[[Tensor], Tensor], raw: Tensor) -> Tensor:
+        """A tensor that has a dictionary ``scaled`` keeps the result there, for as long as it does not change."""
+        kept = vars(raw).get("scaled")
+        if kept is None or raw.requires_grad:
+            return scale(raw)
+        state = self, raw.is_inference() or raw._version
+        if kept.get("state") != state:
+            with torch.inference_mode(False):
+                kept.update(state=state, result=scale(raw))
+        return kept["result"]
 
     def _dense(self, x: Tensor) -> Tensor:
         tensors = self._on(x.device)

@@ -173,6 +173,8 @@ def _prepare_constant(batch: "Data", graph: Graph) -> None:
     """Let a batch that comes in every step be scaled once, and give it a sparse twin of x if that is quicker."""
     x = batch.x
     vars(x)["scaled"] = {}
+    if "edge_attr" in batch:
+        vars(batch.edge_attr)["scaled"] = {}
     if x.is_cpu and not x.is_sparse_csr:
         scaler = graph.scaler
         sparse = if_sparse(x, (x != 0) if scaler is None else (x != 0) | (scaler.nodes(x) != 0))

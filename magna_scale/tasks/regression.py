@@ -12,6 +12,7 @@ from magna_scale.errors import InputError
 from magna_scale.tasks.task import ColumnTask, Metric, Tally, varies
 
 FAR = 1000  # deviations from 0
+LARGEST_EXPONENT = 15
 HEAVY_SKEW = 1.5
 HEADROOM = 2  # how many times the largest training label an estimate may be
 
@@ -74,8 +75,12 @@ class Regression(ColumnTask):
     def loss(self, outputs: Tensor, labels: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
         if smoothing:
             _refuse("model.label_smoothing")
-        errors = (outputs[:, : self.width] - labels.nan_to_num()).masked_fill(labels.isnan(), 0)
-        return errors.square().sum() / self.width
+        known = labels.nan_to_num()
+        errors = (outputs[:, : self.width] - known).masked_fill(labels.isnan(), 0).square()
+        for column in np.flatnonzero(self.unit).tolist():
+            deviance = _tweedie_deviance(outputs[:, column], known[:, column], self.std[column])
+            errors[:, column] = deviance.masked_fill(labels[:, column].isnan(), 0)
+        return errors.sum() / self.width
 
     def loss_weights(self, wanted: Any, train: np.ndarray) -> Tensor:
         _refuse("model.class_weights")
@@ -148,6 +153,12 @@ def target_scaling(train: np.ndarray) -> tuple[tuple[float, ...], ...]:
         fields.append([known.mean(), known.std() or 1, unit, ceiling])
     mean, std, units, ceilings = map(tuple, np.array(fields).reshape(-1, 4).T.tolist())
     return (mean, std, units, ceilings) if any(units) else (mean, std)
+
+
+def _tweedie_deviance(outputs: Tensor, labels: Tensor, std: float) -> Tensor:
+    """With power 1.5, of standardised logarithms. Unlike their squared error, it is least at the mean number."""
+    root = (outputs * std / 2).clamp(-LARGEST_EXPONENT, LARGEST_EXPONENT).exp()
+    return 4 * ((labels * std / 2).exp() - root).square() / root / std**2
 
 
 def _is_heavy_tailed(values: np.ndarray) -> bool:

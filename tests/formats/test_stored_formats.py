@@ -170,11 +170,15 @@ def test_a_store_of_format_6_and_a_checkpoint_of_format_4_score_as_they_did():
         assert read_json(f"{command}.json")["loss"] == pytest.approx(loss, abs=1e-5)
 
 
-def test_a_checkpoint_of_format_5_scores_its_store_and_its_tables_as_it_did():
-    shutil.copytree(STORED / "checkpoint5", ".", dirs_exist_ok=True)  # with node types and every kind of column
+@pytest.mark.parametrize(
+    ("folder", "expected"),
+    [("checkpoint5", [0.343257, 0.403311, 0.415538, 0.300452]), ("v7", [0.411537, 0.398804, 0.423018, 0.408158])],
+)
+def test_checkpoints_of_formats_5_and_6_score_their_stores_and_tables_as_they_did(folder, expected):
+    shutil.copytree(STORED / folder, ".", dirs_exist_ok=True)  # with node types and many kinds of column
     for graph in ("store", "clinic"):
-        found = load("clinic.ckpt").predict(Path(graph)).probabilities[:4, 0]
-        assert found == pytest.approx([0.343257, 0.403311, 0.415538, 0.300452], abs=1e-5)
+        assert load("clinic.ckpt").predict(Path(graph)).probabilities[:4, 0] == pytest.approx(expected, abs=1e-5)
+    assert load("clinic.ckpt").open_graph().store.fingerprint == Store(Path("store")).fingerprint
 
 
 def test_each_format_has_a_step_from_every_earlier_version():
