@@ -8,25 +8,21 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from magna_scale.columns.cells import Cells, FitRows, as_text
 from magna_scale.columns.column import Column
-from magna_scale.errors import InputError, TableError, listing
+from magna_scale.errors import InputError, listing
 from magna_scale.graph.convert import is_labelled
 from magna_scale.graph.node_types import EdgeSet, NodeSet, joined
 from magna_scale.graph.schema import EdgeSchema, Found, Schema, column_key, new_schema
 from magna_scale.graph.source import SPLITS, RawGraph, visible_nodes
 from magna_scale.readers.tables import features, splits
 from magna_scale.readers.tables.edges import Edges
-from magna_scale.readers.tables.feature_files import add_features
-from magna_scale.readers.tables.identifying import find_ends, likely_ids, named_id
 from magna_scale.readers.tables.labels import Labels
 from magna_scale.readers.tables.layout import Layout
 from magna_scale.readers.tables.loading import Loader
 from magna_scale.readers.tables.nodes import Nodes, stored_ids
-from magna_scale.readers.tables.options import ROLES
+from magna_scale.readers.tables.opening import OpenTables, about
 from magna_scale.readers.tables.table import Table
 
 MOST_EDGE_NAMES = 32  # categories, tokens or terms of one column of the edges, whose features are dense
@@ -43,27 +39,26 @@ class TableReader:
         self.given = given
         self.task_is_named = task is not None
         self.use_features = use_features
-        self.schema = (
-            new_schema(task or "multiclass", layout.options.match_case) if given is None else copy.deepcopy(given)
-        )
+        self.schema = copy.deepcopy(given) or new_schema(task or "multiclass", layout.options.match_case)
         self.notes: list[str] = []
         self.warnings: list[str] = []
-        self.nodes: dict[str, Nodes] = {}
-        self.edges: dict[str, Edges] = {}
         if given is not None and given["edge_types"].keys() != layout.edge_types.keys():
             known = listing(filter(None, given["edge_types"])) or "none"
             raise InputError(f"The checkpoint's data.tables.edge_types are {known}; give the graph the same.")
+        with_files = {name for name in layout.node_types if use_features and (given is None or self._states(name))}
+        tables = OpenTables(loader, layout, given, with_files)
+        self.nodes = tables.nodes
+        self.edges = tables.edges
+        self.pairs = tables.pairs
 
     def read(self) -> RawGraph:
-        self._open_tables()
-        pairs = self._join_edges()
         first = next(iter(self.nodes))
-        with self._about("node_types", first):
+        with about("node_types", first):
             graph, periods = self._labels_and_splits(self.nodes[first])
         visible = {name: period == 0 for name, period in periods.items()}
         visible[first] &= visible_nodes(len(visible[first]), graph.splits, None)
         sets = {name: self._node_set(name, visible[name], graph if name == first else None) for name in self.nodes}
-        edge_sets = [self._edge_set(name, pairs[name], visible) for name in self.edges]
+        edge_sets = [self._edge_set(name, self.pairs[name], visible) for name in self.edges]
         graph.ids = stored_ids(list(self.nodes.values()), self.loader.scratch)
         self.schema["files"] = self.layout.guessed_files
         graph.schema = self.given or self.schema
@@ -82,88 +77,6 @@ class TableReader:
             edge_attr=edges.edge_attr,
             edge_offsets=edges.offsets,
         )
-
-    def _open_tables(self) -> None:
-        layout = self.layout
-        tables: dict[str, Table | None] = {}
-        named_ids: dict[str, pa.ChunkedArray | None] = {}
-        for name, options in layout.node_types.items():
-            with self._about("node_types", name):
-                parts = layout.nodes(name)
-                table = tables[name] = None if parts is None else Table(parts, "nodes", options, self.loader)
-                named_ids[name] = None if table is None else likely_ids(table, self._kept(name) or Found())
-        for name, (source, target, _) in layout.edge_types.items():
-            with self._about("edge_types", name):
-                ids = [each for each in map(named_ids.get, {source, target}) if each is not None]
-                ids = ids if len(ids) == len({source, target}) else []
-                self.edges[name] = self._open_edges(name, ids, tables)
-        for name, table in tables.items():
-            with self._about("node_types", name):
-                ends = [edges.ends[end] for edges, end in self._ends_of(name)]
-                nodes = self.nodes[name] = Nodes(table, self.loader, self._kept(name) or Found(), ends)
-                if table is not None:
-                    wanted = self.use_features and (self.given is None or self._states(name))
-                    for parts in layout.features(name) if wanted else ():
-                        add_features(nodes, parts)
-                    for parts in (
-                        layout.labels(name) if column_key(table.options.label_columns[0]) not in table.names else ()
-                    ):
-                        add_features(nodes, parts)
-                    if self.given is None and name == next(iter(tables)):
-                        table.require(table.options.label_columns[0], "label_column")
-                    nodes.drop_duplicates()
-        opened = [table for table in tables.values() if table is not None] + [
-            each.table for each in self.edges.values()
-        ]
-        for table in opened if self.given is None else ():
-            for role in (*ROLES, "ignore_columns"):
-                for column in getattr(table.options, role):
-                    if not any(column_key(column) in each.names for each in opened):
-                        table.require(column, role)
-
-    def _open_edges(self, name: str, ids: list[pa.ChunkedArray], tables: dict[str, Table | None]) -> Edges:
-        """Where one table holds nodes and edges, each keeps its own rows. Without ids, it holds only edges."""
-        source, target, options = self.layout.edge_types[name]
-        table = Table(self.layout.edges(name), "edges", options, self.loader)
-        header = pa.array(list(table.names.values())[:2])
-        named = any(pa.types.is_string(each.type) and len(each.filter(pc.is_in(each, header))) > 1 for each in ids)
-        if named and table.delimiter and not table.names.keys() & {column_key(options.source_column)}:  # it is an edge
-            table = Table(table.parts, "edges", options, self.loader, numbered=True)
-        nodes = tables[source]
-        shared = nodes is not None and nodes.title == table.title and nodes.names == table.names
-        kept = Found() if self.given is None else self.given["edge_types"][name]["found"]
-        keys = find_ends(table, kept, (source, target), [] if shared else ids)
-        if nodes is not None and shared:
-            id_key = named_id(nodes, self._kept(source) or Found())
-            if id_key is None:
-                tables[source] = None
-            else:
-                is_node = np.asarray(nodes.columns[id_key].is_valid())
-                is_edge = np.asarray(table.columns[keys[0]].is_valid()) & np.asarray(table.columns[keys[1]].is_valid())
-                nodes.keep(is_node, {*keys} - {id_key})
-                table.keep(is_edge, table.names.keys() - {*keys} if (is_node & is_edge).any() else set())
-        return Edges(table, keys)
-
-    def _join_edges(self) -> dict[str, np.ndarray]:
-        for name, nodes in self.nodes.items():
-            for edges, end in self._ends_of(name):
-                edges.spell_like(end, nodes)
-            for edges in dict.fromkeys(edges for edges, _ in self._ends_of(name)):
-                if nodes.lists_only_some or edges.table.options.unknown_nodes == "add":
-                    added = nodes.add_unknown([edges.ends[end] for each, end in self._ends_of(name) if each is edges])
-                    edges.notes += [f"Nodes added, as edges name them: {added:,}"] if added else []
-            if not len(nodes) and (self.given is None or name == next(iter(self.nodes))):
-                raise InputError(f"The table of {name or 'nodes'} has no rows, and no edge names one; list them.")
-        pairs = {}
-        for name, (source, target, _) in self.layout.edge_types.items():
-            with self._about("edge_types", name):
-                pairs[name] = self.edges[name].pairs([self.nodes[source], self.nodes[target]])
-        for name, nodes in self.nodes.items():
-            types = self.layout.edge_types
-            nodes.check_not_rounded(
-                [pairs[each][:, end] for each in types for end in (0, 1) if types[each][end] == name]
-            )
-        return pairs
 
     def _labels_and_splits(self, nodes: Nodes) -> tuple[RawGraph, dict[str, np.ndarray]]:
         """A graph with only those, and for each type the place in ``SPLITS`` of its nodes' periods."""
@@ -303,11 +216,6 @@ class TableReader:
 
         return features.fit_columns(table, list(dict.fromkeys(keys)), [], rows, objection)
 
-    def _ends_of(self, node_type: str) -> list[tuple[Edges, int]]:
-        """The tables of edges that name nodes of a type, with 0 for their source and 1 for their target."""
-        types = self.layout.edge_types
-        return [(edges, end) for name, edges in self.edges.items() for end in (0, 1) if types[name][end] == node_type]
-
     def _kept(self, node_type: str) -> Found | None:
         return None if self.given is None else self.given["found"].get(node_type, Found())
 
@@ -315,13 +223,8 @@ class TableReader:
         return [each for each in self.schema["features"] + self.schema["sparse"] if each["node_type"] == node_type]
 
     @contextmanager
-    def _about(self, section: str, name: str, notes: list[str] | None = None) -> Iterator[None]:
+    def _about(self, section: str, name: str, notes: list[str]) -> Iterator[None]:
         """What is refused inside concerns this type, and so do the ``notes``."""
-        try:
+        with about(section, name):
             yield
-        except TableError as error:
-            if not name:
-                raise
-            message = f"{error} The keys of {name} go under data.tables.{section}.{name}."
-            raise TableError(message, **({section: {name: error.keys}} if error.keys else {})) from error
-        self.notes += [f"[{name}] {note}" if name else note for note in notes or ()]
+        self.notes += [f"[{name}] {note}" if name else note for note in notes]
