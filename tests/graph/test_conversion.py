@@ -135,7 +135,7 @@ def test_tables_in_small_blocks_give_the_same_store(tiny_budget):
         tables = Tables(category_columns=["colour"], fill_gaps="mean", duplicate_ids="first", unknown_nodes=unknown)
         whole, bounded = store_of("graph", tables=tables), store_of("graph", tables=tables, **tiny_budget)
         assert files_of(bounded.path) == files_of(whole.path)
-        assert whole.feature_offset.any()
+        assert whole.num_nodes == 2501 + (unknown == "add")
         assert bounded.ids(slice(2499, 2501)).tolist() == ["n2499", "é北"]
 
 
