@@ -9,7 +9,7 @@ model:
   consistency_weight: 0.7
   consistency_temperature: 0.3
   consistency_passes: 2
-  consistency_warmup: 100
+  consistency_warmup: 0
   network:
     class_path: magna_scale.MAGNA
     init_args:
@@ -29,6 +29,7 @@ model:
 optimizer:
   class_path: torch.optim.Adam
   init_args: {lr: 0.01, weight_decay: 0.0005}
+lr_scheduler: null
 trainer:
-  max_epochs: 600
+  max_epochs: 1500
   check_val_every_n_epoch: 5

@@ -1,4 +1,4 @@
-# Cora with its public split, full batch, and a consistency loss. Tuned on validation: see benchmarks/README.md.
+# Cora with its public split, full batch, and a consistency loss. benchmarks/README.md says how it was found.
 auto: false
 data:
   dataset: cora
@@ -9,7 +9,7 @@ model:
   consistency_weight: 1.0
   consistency_temperature: 0.5
   consistency_passes: 4
-  consistency_warmup: 100
+  consistency_warmup: 0
   network:
     class_path: magna_scale.MAGNA
     init_args:
@@ -20,15 +20,16 @@ model:
       hops: 8
       alpha: 0.1
       share_weights: true
-      attention_scale: 2.03
+      attention_scale: 0.2
       degree_normalization: true
-      input_dropout: 0.6
+      input_dropout: 0.5
       node_dropout: 0.5
       dropout: 0.5
       edge_dropout: 0.3
 optimizer:
   class_path: torch.optim.Adam
-  init_args: {lr: 0.01, weight_decay: 0.000118}
+  init_args: {lr: 0.01, weight_decay: 0.0005}
+lr_scheduler: null
 trainer:
-  max_epochs: 600
+  max_epochs: 1500
   check_val_every_n_epoch: 5
