@@ -28,7 +28,7 @@ STORE_STEPS: list[Record] = [
 
 # A config has no version. For each section: the keys that came after the first, with what runs without them had.
 ADDED_KEYS: dict[str, Record] = {
-    "": {"tf32": False, "auto": False},
+    "": {"tf32": False, "auto": False, "weight_averaging": 0.0},
     "data": {
         "use_features": True,
         "label_input": False,
@@ -42,6 +42,9 @@ ADDED_KEYS: dict[str, Record] = {
         "task": None,
         "inductive": False,
         "feature_file": None,
+        "quantiles": False,
+        "edge_counts": False,
+        "positions": 0,
     },
     "data.tables": {
         "id_column": "id",
@@ -98,6 +101,7 @@ ADDED_ARGUMENTS: dict[str, Record] = {
     "model.network": {
         "node_dropout": 0.0,
         "shallow": False,
+        "linear": False,
         "scale_residuals": False,
         "degree_normalization": False,
         "attention_scale": 1.0,
@@ -206,6 +210,12 @@ def run_status(stored: Record) -> Record:
     return {"hardware": "not recorded", **stored} if stored.get("finished") else stored
 
 
+def search(stored: Record) -> Record:
+    """What all trials of a search share. In version 1, the built-in space is told by its learning rates."""
+    rates = stored["space"].get("optimizer.lr", "")
+    return {"built_in": '"low": 0.002, "high": 0.03' in rates, "rivals": None} | stored
+
+
 def checkpoint(stored: Record, key: str) -> None:
     """In place. ``key`` names our entry in Lightning's dictionary."""
     entry = stored[key]
@@ -276,6 +286,10 @@ def _checkpoint_to_6(stored: Record, entry: Record) -> None:
     entry["encoding"] = _with_schema(entry["encoding"])
 
 
+def _checkpoint_to_7(stored: Record, entry: Record) -> None:
+    entry["encoding"] = {"quantiles": False, "edge_counts": False, "positions": 0} | entry["encoding"]
+
+
 def _with_schema(encoding: Record) -> Record:
     return encoding | {"schema": schema(encoding["schema"])} if encoding.get("schema") else encoding
 
@@ -290,6 +304,7 @@ CHECKPOINT_STEPS: list[Callable[[Record, Record], None]] = [
     _checkpoint_to_4,
     _checkpoint_to_5,
     _checkpoint_to_6,
+    _checkpoint_to_7,
 ]
 
 

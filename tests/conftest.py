@@ -56,6 +56,14 @@ def small_chunks(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def no_race(request, monkeypatch):
+    """A race takes seconds, so in this process ``auto`` holds one only for the tests that are marked."""
+    if not request.node.get_closest_marker("race"):
+        monkeypatch.setattr("magna_scale.training.race.FEWEST_STEPS", 10**9)
+        monkeypatch.setattr("magna_scale.settings.auto.MOST_STEPS", 200)
+
+
+@pytest.fixture(autouse=True)
 def loopback_only(monkeypatch):
     """Fail any test that looks up a host other than this one."""
     resolve = socket.getaddrinfo

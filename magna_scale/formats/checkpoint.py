@@ -21,7 +21,7 @@ from magna_scale.settings.plain import plain
 from magna_scale.settings.roles import portable
 
 KEY = "magna_scale"
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 POSITION_KEYS = ("epoch", "position", "validating")  # as they are stored
 SCORING_SECTIONS = ("model", "data", "correct_and_smooth")
 

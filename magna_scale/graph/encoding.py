@@ -1,11 +1,12 @@
 """All that turns a graph into a network's input, and its output into names."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
 from magna_scale.errors import InputError, listing
+from magna_scale.graph.positions import Positions
 from magna_scale.graph.schema import NodeType, Schema
 from magna_scale.graph.statistics import sizes_keeping_zeros
 from magna_scale.graph.store import Store
@@ -14,16 +15,22 @@ from magna_scale.tasks.regression import target_scaling
 from magna_scale.tasks.scores import TASKS
 from magna_scale.tasks.task import Task
 
+Curves = tuple[list[list[float]] | None, ...]
+
+QUANTILE_ROWS = 100_000
 # The data keys that are part of an encoding.
 CHOICES = (
     "use_features",
     "symmetrize",
     "standardize",
     "keep_zeros",
+    "quantiles",
     "feature_power",
     "normalize_rows",
     "label_input",
     "direction_as_relation",
+    "edge_counts",
+    "positions",
 )
 
 
@@ -35,14 +42,18 @@ class Encoding:
     symmetrize: bool = True
     standardize: bool = False
     keep_zeros: bool = False
+    quantiles: bool = False
     feature_power: float = 1.0
     normalize_rows: bool = False
     label_input: bool = False
     direction_as_relation: bool = False
+    edge_counts: bool = False
+    positions: int = 0
 
     fitted: bool = False  # whether the schema and the scaling below are known
     schema: Schema | None = None  # the columns, categories, fill values, relations and classes of tables
     scaling: tuple[tuple[float, ...], ...] | None = None  # the features' means, and their deviations
+    curves: Curves = ()  # with ``quantiles``, what each feature goes through in the place of that
     has_offsets: bool = False  # without any, the scaling is that of features as float32 rounds them
     # Each of these is None where it is not known. An older checkpoint gives only what its network was told.
     fingerprint: str | None = None  # of the training graph
@@ -60,6 +71,8 @@ class Encoding:
     node_types: tuple[NodeType, ...] = ()
     relations: tuple[str, ...] = ()  # with node types
     relation_widths: tuple[int, ...] = ()  # how many edge features each has, if any does
+    counting: dict[str, tuple[Any, ...]] | None = None  # the state of ``EdgeCounts``
+    node_positions: Positions | None = field(default=None, repr=False)
 
     @property
     def task(self) -> Task:
@@ -71,11 +84,22 @@ class Encoding:
         """Whether it changes the features' values."""
         return self.standardize or self.normalize_rows or self.feature_power != 1
 
+    @property
+    def derives(self) -> bool:
+        """Whether it asks for inputs that follow from the edges."""
+        return self.edge_counts or self.positions > 0
+
+    @property
+    def num_derived(self) -> int:
+        """How many inputs follow from the edges."""
+        counts = 0 if self.counting is None else len(self.counting["kept"])
+        return counts + (0 if self.node_positions is None else len(self.node_positions["signs"]))
+
     def choices(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in CHOICES}
 
     def as_dict(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def for_store(self, store: Store) -> Self:
         """Check what is known against ``store``, and take the rest from it."""
@@ -107,6 +131,9 @@ class Encoding:
         statistics = store.feature_mean + store.feature_offset, store.feature_std
         if self.standardize and self.keep_zeros and not self.fitted:
             statistics = _keeping_zeros(store, *statistics)
+        curves = self.curves
+        if self.standardize and self.quantiles and not self.fitted:
+            curves = _quantile_curves(store)
         numeric = store.task == "regression"
         return replace(
             self,
@@ -122,6 +149,7 @@ class Encoding:
             fitted=True,
             schema=store.schema,
             scaling=tuple(tuple(each.tolist()) for each in statistics) if self.standardize else None,
+            curves=curves,
             has_edge_offsets=self.has_edge_offsets if self.fitted else store.edge_offset is not None,
             has_offsets=bool(store.feature_offset.any()),
             fingerprint=store.fingerprint,
@@ -215,3 +243,14 @@ def _keeping_zeros(store: Store, mean: np.ndarray, std: np.ndarray) -> tuple[np.
         kept[columns], size[columns] = sizes_keeping_zeros(matrix, rows, rows[:0] if place else unlabelled.nonzero()[0])
     kept &= store.feature_offset == 0
     return np.where(kept, 0, mean), np.where(kept, size, std)
+
+
+def _quantile_curves(store: Store) -> Curves:
+    """A column with up to two values has none."""
+    from magna_scale.columns.column import quantile_curve  # which brings Arrow along
+
+    if store.schema is not None or store.node_types:
+        raise InputError("data.quantiles is for a graph without node types or tables, which have theirs; leave it out.")
+    train = store.splits["train"]
+    rows = store.dense.rows(train[:: len(train) // QUANTILE_ROWS + 1]) + store.feature_offset
+    return tuple(quantile_curve(values) if len(np.unique(values)) > 2 else None for values in rows.T)

@@ -13,12 +13,16 @@ from torch import Tensor
 from magna_scale.errors import InputError, listing
 from magna_scale.graph.communities import communities
 from magna_scale.graph.convert import ROWS_PER_BLOCK
+from magna_scale.graph.counts import count_edges
 from magna_scale.graph.encoding import Encoding
-from magna_scale.graph.inductive import training_store, validation_store
+from magna_scale.graph.ids import node_keys
+from magna_scale.graph.inductive import nodes_visible_to, training_store, validation_store
+from magna_scale.graph.positions import place_nodes
 from magna_scale.graph.scaling import scaler_for
 from magna_scale.graph.staging import staged
 from magna_scale.graph.store import Store
 from magna_scale.graph.topology import DIRECTIONS
+from magna_scale.nn.derived import EdgeCounts
 from magna_scale.ops.adjacency import Adjacency
 from magna_scale.ops.native import csr
 from magna_scale.ops.native.jit import kernel
@@ -26,7 +30,7 @@ from magna_scale.ops.native.memory import aligned_empty, prefetch
 from magna_scale.ops.sparse import as_tensor, moved
 
 if TYPE_CHECKING:
-    pass
+    from torch_geometric.data import Data
 
 CACHED_NODES = 200_000  # up to here a head's state about fits the last cache, so the order of the nodes hardly matters
 COMMUNITY_SIZE = 2048  # their rows of one head fit a core's own cache
@@ -45,6 +49,7 @@ class Graph:
         self.inductive = inductive
         self.stage_dir = stage_dir
         self._parts: dict[str, Graph] = {}  # by split
+        self._whole: tuple[Store, str] | None = None  # of a part: the whole graph's store, and the part's split
         self.store = store
         self.encoding = (encoding or Encoding()).for_store(store)
         self.task = self.encoding.task
@@ -52,8 +57,11 @@ class Graph:
         columns = self.encoding.sparse_columns
         self._sparse_columns = None if columns is None else np.array(columns)
         self.num_features = store.num_features if columns is None else store.num_dense + len(columns)
-        self._added = len(store.node_types) + self.label_input * self.task.width
+        self._added = len(store.node_types) + self.label_input * self.task.width + self.encoding.num_derived
         self.num_inputs = self.num_features + self._added
+        self.label_columns = slice(
+            self.num_features + len(store.node_types), self.num_inputs - self.encoding.num_derived
+        )
         self.directions = len(DIRECTIONS) if self.encoding.direction_as_relation else 1
         self.num_relations = self.encoding.num_relations
         self.edge_dim = self.encoding.edge_dim
@@ -67,13 +75,16 @@ class Graph:
         self.kept_edges: dict[Hashable, Any] | None = None  # None keeps none
         self._degrees: Tensor | None = None
 
-    def on(self, store: Store) -> "Graph":
-        """A part of this graph, with this graph's encoding."""
+    def on(self, store: Store, nodes: np.ndarray | None = None) -> "Graph":
+        """A part of this graph, with this graph's encoding. Given its ``nodes``, it keeps their derived inputs."""
         part = copy.copy(self)
         part.store = store
         part.inductive = False
         part.release()
         vars(part).pop("locality", None)
+        vars(part).pop("derived", None)
+        if nodes is not None:
+            part.derived = self.derived[nodes]
         return part
 
     def visible_to(self, split: str) -> "Graph":
@@ -85,7 +96,15 @@ class Graph:
             if store is self.store:
                 return self
             self._parts[split] = self.on(store if self.stage_dir is None else staged(store, self.stage_dir))
+            self._parts[split]._whole = self.store, split
         return self._parts[split]
+
+    def node_keys(self) -> np.ndarray:
+        """A number for each node that follows from its id and type, and so is the same in any part or later state."""
+        store, split = self._whole or (self.store, None)
+        nodes = np.arange(store.num_nodes) if split is None else nodes_visible_to(store, split).nonzero()[0]
+        keys = node_keys(store, nodes).astype(np.int64)
+        return keys if store.node_type is None else keys ^ (store.node_type[nodes].astype(np.int64) << 55)
 
     def split(self, name: str) -> np.ndarray:
         """A split's nodes, as ``visible_to`` numbers them. An empty split is refused."""
@@ -127,6 +146,19 @@ class Graph:
             return self.num_inputs
         entries = 0 if self.store.sparse is None else len(self.store.sparse.col)
         return SPARSE_FLOATS * (self._own_floats + self._added + entries / self.store.num_nodes)
+
+    @cached_property
+    def derived(self) -> np.ndarray:
+        """[N, num_derived]: the counts of each node's edges, and then its position."""
+        encoding = self.encoding
+        derived = np.empty((self.store.num_nodes, encoding.num_derived), np.float32)
+        counted = 0
+        if encoding.counting is not None:
+            counted = len(encoding.counting["kept"])
+            count_edges(self, EdgeCounts(encoding.counting), derived[:, :counted])
+        if encoding.node_positions is not None:
+            derived[:, counted:] = place_nodes(self.store, self.node_keys(), encoding.node_positions)
+        return derived
 
     def labels(self, nodes: np.ndarray) -> Tensor:
         return torch.from_numpy(self.task.encode(self.store.labels[nodes]))
@@ -171,7 +203,7 @@ class Graph:
         return self.resident.index_select(0, torch.from_numpy(np.array(nodes)).to(device))
 
     def features(self, nodes: np.ndarray) -> Tensor:
-        """[len(nodes), num_inputs]: the raw features, the node's type, and with ``label_input`` a training label.
+        """[len(nodes), num_inputs]: the raw features, the node's type, any training label, and the derived inputs.
 
         It is a CSR tensor if the graph ``is_sparse``. Not made in torch, so that a prefetching thread starts no
         pool of torch's.
@@ -198,7 +230,10 @@ class Graph:
             added[np.arange(len(nodes)), self.store.node_type[nodes]] = 1
         if self.label_input:
             shown = self.store.in_split("train", nodes)
-            added[shown, -self.task.width :] = self.task.as_inputs(self.store.labels[nodes[shown]])
+            first = len(self.store.node_types)
+            added[shown, first : first + self.task.width] = self.task.as_inputs(self.store.labels[nodes[shown]])
+        if self.encoding.num_derived:
+            added[:, -self.encoding.num_derived :] = self.derived[nodes]
         return added
 
     def _sparse_features(self, store: Store, nodes: np.ndarray, offsets: np.ndarray | None) -> Tensor:
@@ -251,6 +286,21 @@ class Graph:
             exact = self.encoding.has_edge_offsets and self.encoding.standardize
             rows = rows + store.edge_offset.astype(np.float64 if exact else np.float32)
         return torch.from_numpy(rows)
+
+    def to_data(self) -> "Data":
+        """All of it. The ``edge_index`` keeps the directions, for a network that was trained with them."""
+        from torch_geometric.data import Data
+
+        store = self.store
+        edge_index = self.adjacency(typed=False).edge_index()
+        relations = np.zeros(len(store.col), np.int32) if store.edge_type is None else store.edge_type.astype(np.int32)
+        direction = DIRECTIONS.index("both") if store.direction is None else store.direction
+        vars(edge_index)["directed_types"] = torch.from_numpy(relations * len(DIRECTIONS) + direction)
+        y = torch.from_numpy(
+            store.labels.astype(store.labels.dtype if self.task.name == "regression" else self.task.dtype)
+        )
+        x = self.features(np.arange(store.num_nodes))
+        return Data(x, edge_index, self.edge_attr(), y, edge_type=self.edge_type())
 
     @cached_property
     def locality(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,7 @@
 """From the user's ids to node numbers."""
 
+import hashlib
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -10,6 +12,8 @@ import numpy as np
 
 from magna_scale.errors import InputError
 from magna_scale.graph.store import Store
+
+WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 class NodeIds:
@@ -45,6 +49,18 @@ class NodeIds:
             examples = f"{self.name(0)!r} or {self.name(len(self.ids) - 1)!r}"
             raise InputError(f"{self.store.title} has no node {missing!r}; name one of its ids, such as {examples}.")
         return found
+
+
+def node_keys(store: Store, nodes: np.ndarray) -> np.ndarray:
+    """An int64 for each node: its id if that is a whole number, as text or not, and otherwise a hash of it."""
+    ids = store.ids_of(nodes)
+    return np.fromiter(map(_key, ids), np.int64, len(ids)) if ids.dtype == object else ids
+
+
+def _key(text: str) -> int:
+    if WHOLE_NUMBER.fullmatch(text) and abs(int(text)) < 2**63:
+        return int(text)
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
 def _text(name: Any) -> str:

@@ -1,6 +1,7 @@
 """Stores of the graph as it was before the held-out nodes came, for ``data.inductive`` and a split by date."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,16 @@ from magna_scale.graph.convert import ROWS_PER_BLOCK, write_statistics
 from magna_scale.graph.store import STORE_REMEDY, Store, write_manifest
 
 
+def nodes_visible_to(store: Store, split: str) -> np.ndarray:
+    """[N] bool: those that the store for training, or for validation, keeps."""
+    if split == "train":
+        return store.visible_nodes()
+    kept = np.ones(store.num_nodes, bool)
+    if store.latest is not None:
+        kept[store.latest] = False
+    return kept
+
+
 def training_store(store: Store) -> Store:
     """Without the validation, test and later nodes."""
     return _part(store, "training", store.visible_nodes)
@@ -17,16 +28,9 @@ def training_store(store: Store) -> Store:
 
 def validation_store(store: Store) -> Store:
     """Without the nodes of the test period, where dates split the graph."""
-    latest = store.latest
-    if latest is None or not len(latest):
+    if store.latest is None or not len(store.latest):
         return store
-
-    def earlier_nodes() -> np.ndarray:
-        kept = np.ones(store.num_nodes, bool)
-        kept[latest] = False
-        return kept
-
-    return _part(store, "validation", earlier_nodes)
+    return _part(store, "validation", partial(nodes_visible_to, store, "valid"))
 
 
 def _part(store: Store, purpose: str, kept_nodes: Callable[[], np.ndarray]) -> Store:

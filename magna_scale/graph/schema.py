@@ -39,6 +39,7 @@ class Schema(TypedDict):
     found: dict[str, Found]  # for each type of node
     edge_types: dict[str, EdgeSchema]
     files: NotRequired[dict[str, str]]  # of the nodes and the edges, if they were told by their names or headers
+    keeps_repeats: NotRequired[bool]  # whether a row of edges that is listed again is a further edge
     label_separators: NotRequired[str]
     label_marks: NotRequired[dict[str, str | None]]  # the decimal mark of each column of numbers
     split_dates: NotRequired[list[float]]  # where validation and test begin, in Unix time

@@ -4,8 +4,6 @@ A node is known by its id, or without ids by its row number. Another graph may u
 so a sample of the training nodes is kept too, to tell whether a graph's ids still mean what they meant.
 """
 
-import hashlib
-import re
 from typing import TypedDict
 
 import numpy as np
@@ -14,11 +12,11 @@ from torch import Tensor
 
 from magna_scale.errors import InputError
 from magna_scale.graph.graph import Graph
+from magna_scale.graph.ids import node_keys
 from magna_scale.graph.store import Store
 
 SAMPLE_NODES = 1024
 FEWEST_TO_COMPARE = 20
-WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 # For each split that is scored: the splits of training that it must avoid, and what their nodes were used for.
 FORBIDDEN = {
     "valid": {"train": "was trained on"},
@@ -27,7 +25,7 @@ FORBIDDEN = {
 
 
 class SeenNodes(TypedDict):
-    """Of one training graph, as a checkpoint keeps it. Nodes stand as their ``_keys``."""
+    """Of one training graph, as a checkpoint keeps it. Nodes stand as their ``node_keys``."""
 
     fingerprint: str
     size: list[int]  # the numbers of nodes and of edges
@@ -43,8 +41,8 @@ def seen_nodes(store: Store) -> SeenNodes:
     return SeenNodes(
         fingerprint=store.fingerprint,
         size=[store.num_nodes, len(store.col)],
-        splits={split: torch.from_numpy(_keys(store, store.splits[split])) for split in ("train", "valid")},
-        sample=torch.from_numpy(_keys(store, sample)),
+        splits={split: torch.from_numpy(node_keys(store, store.splits[split])) for split in ("train", "valid")},
+        sample=torch.from_numpy(node_keys(store, sample)),
         labels=torch.from_numpy(store.labels[sample]),
         feature_sums=torch.from_numpy(_feature_sums(store, sample)),
     )
@@ -56,7 +54,7 @@ def check_unseen(seen: SeenNodes, graph: Graph, split: str) -> None:
     if store.fingerprint == seen["fingerprint"]:
         return
     nodes = store.splits[split]
-    keys = _keys(store, nodes)
+    keys = node_keys(store, nodes)
     for earlier, use in FORBIDDEN[split].items():
         repeated = nodes[np.isin(keys, seen["splits"][earlier].cpu().numpy())]
         if len(repeated) and _has_the_same_nodes(seen, graph):
@@ -72,7 +70,7 @@ def _has_the_same_nodes(seen: SeenNodes, graph: Graph) -> bool:
     """Ids name the same nodes unless their labels are unrelated. Row numbers also need the same features or size."""
     store = graph.store
     nodes = np.concatenate(list(store.splits.values()))
-    _, then, now = np.intersect1d(seen["sample"].cpu().numpy(), _keys(store, nodes), return_indices=True)
+    _, then, now = np.intersect1d(seen["sample"].cpu().numpy(), node_keys(store, nodes), return_indices=True)
     labels = seen["labels"].cpu().numpy()[then], store.labels[nodes[now]]
     if _are_unrelated(*map(graph.task.as_inputs, labels)):
         return False
@@ -90,18 +88,6 @@ def _are_unrelated(first: np.ndarray, second: np.ndarray) -> bool:
     second = second - second.mean(axis=0)
     by_chance = min(4 / len(first) ** 0.5, 0.5)
     return bool((first * second).sum() < by_chance * np.linalg.norm(first) * np.linalg.norm(second))
-
-
-def _keys(store: Store, nodes: np.ndarray) -> np.ndarray:
-    """An int64 for each node: its id if that is a whole number, as text or not, and otherwise a hash of it."""
-    ids = store.ids_of(nodes)
-    return np.fromiter(map(_key, ids), np.int64, len(ids)) if ids.dtype == object else ids
-
-
-def _key(text: str) -> int:
-    if WHOLE_NUMBER.fullmatch(text) and abs(int(text)) < 2**63:
-        return int(text)
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
 def _feature_sums(store: Store, nodes: np.ndarray) -> np.ndarray:

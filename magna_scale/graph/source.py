@@ -45,6 +45,7 @@ class RawGraph:
     reader_version: int = 1
     task: str = "multiclass"
     edge_attr: np.ndarray | None = None  # [E, D] floats
+    keeps_repeats: bool = False  # whether a row that is listed again is a further edge, as it is with features
     edge_offsets: np.ndarray | None = None  # as for the nodes
     typed_features: list[np.ndarray | Blocks] = field(default_factory=list)  # each type's, in place of ``features``
     sparse: list[SparseBlock] = field(default_factory=list)  # blocks of further features, after the dense ones

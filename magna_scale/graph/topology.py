@@ -1,7 +1,7 @@
 """From a reader's edges to the store's: by destination, source and type, without repeats, whatever their order was.
 
 Each edge becomes one sortable key, ((dst × N + src) × types + type) × 2, plus 1 if it is a listed edge reversed.
-Edges with features are the exception: there every listed row stays an edge.
+Edges with features, and a table's, are the exception: there every listed row stays an edge.
 """
 
 from bisect import bisect_right
@@ -87,11 +87,13 @@ class Topology:
 
     def _write_edges(self, records: np.ndarray, out: ArrayWriter) -> np.ndarray:
         """Write the edges that ``records`` list, and return their destinations."""
-        if self.graph.edge_attr is None:
-            edges, direction = _merged(records["key"])
+        if self.graph.edge_attr is not None:
+            edges, direction, rows = _parallel(records)
+            out.append("edge_attr", records["attr"][rows])
+        elif self.graph.keeps_repeats and (records["key"][1:] == records["key"][:-1]).any():
+            edges, direction, _ = _parallel(records)
         else:
-            edges, direction, features = _parallel(records)
-            out.append("edge_attr", features)
+            edges, direction = _merged(records["key"])
         if self.has_direction:
             out.append("direction", direction)
         if self.graph.edge_types is not None:
@@ -112,15 +114,15 @@ def _merged(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _parallel(records: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The edges, directions and features. A reversed row adds no edge where a listed row already is that very edge."""
+    """The edges, their directions and their rows. A reversed row adds no edge where a listed one is that very edge."""
     edges = (records["key"] >> 1).view(np.int64)
     repeats = np.zeros(len(edges) + 1, bool)
     repeats[1:-1] = edges[1:] == edges[:-1]
-    shared = np.flatnonzero(repeats[1:] | repeats[:-1])
-    records[shared] = records[shared[np.lexsort((*records["attr"][shared].T, edges[shared]))]]
-    features = records["attr"]
-    later = np.flatnonzero(repeats)
-    repeats[later] = (features[later] == features[later - 1]).all(axis=1)
+    if "attr" in (records.dtype.names or ()):
+        shared = np.flatnonzero(repeats[1:] | repeats[:-1])
+        records[shared] = records[shared[np.lexsort((*records["attr"][shared].T, edges[shared]))]]
+        later = np.flatnonzero(repeats)
+        repeats[later] = (records["attr"][later] == records["attr"][later - 1]).all(axis=1)
 
     bounds = np.flatnonzero(~repeats)  # of the runs of equal rows
     reverse = np.diff(np.append(0, (records["key"] & 1).view(np.int64).cumsum())[bounds])
@@ -128,4 +130,4 @@ def _parallel(records: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     copies = np.maximum(forward, reverse)
     run = np.repeat(np.arange(len(copies)), copies)
     paired = np.arange(len(run)) - (copies.cumsum() - copies)[run] < np.minimum(forward, reverse)[run]
-    return edges[bounds[run]], np.where(paired, 2, (reverse > forward)[run]).astype(np.uint8), features[bounds[run]]
+    return edges[bounds[run]], np.where(paired, 2, (reverse > forward)[run]).astype(np.uint8), bounds[run]

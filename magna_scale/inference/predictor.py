@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -34,9 +34,20 @@ from magna_scale.settings.parser import Parser, explaining_refusals, scoring_par
 from magna_scale.settings.resolve import Layers, data_settings, resolve
 from magna_scale.settings.sections import SmoothingSettings
 
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
 log = logging.getLogger(__name__)
 
-SHAPING_CHOICES = ("standardize", "use_features", "label_input", "direction_as_relation")  # the weights rest on them
+SHAPING_CHOICES = (
+    "standardize",
+    "use_features",
+    "label_input",
+    "direction_as_relation",
+    "quantiles",
+    "edge_counts",
+    "positions",
+)  # the weights rest on them
 
 
 class Predictor:
@@ -106,6 +117,16 @@ class Predictor:
             request = within_receptive_field(request, self.network)
         outputs = self.outputs(request, Ranks(), embeddings)
         return Predictions.from_outputs([outputs], opened.graph, opened.ids.ids[numbers], numbers, rows)
+
+    def to_data(self, graph: Any = None) -> "Data":
+        """A graph as ``network`` takes it: a PyG ``Data`` with raw features, and the inputs that follow from its edges.
+
+        Args:
+            graph: As for ``predict``.
+        """
+        if graph is None:
+            self._check_dataset()
+        return self._graphs.get(graph).graph.to_data()
 
     def open_graph(self) -> Graph:
         """The graph that the settings name, read as the training graph was."""

@@ -32,5 +32,5 @@ def within_receptive_field(request: Request, network: nn.Module) -> Request:
     found = sampler.grow(store, request.nodes, random_state((0, 0), 0))
     if found.cut:
         return request
-    part = request.graph.on(store.part(found.n_id, found.rowptr, found.col, found.edges))
+    part = request.graph.on(store.part(found.n_id, found.rowptr, found.col, found.edges), found.n_id)
     return replace(request, graph=part, nodes=np.arange(len(request.nodes)))

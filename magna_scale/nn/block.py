@@ -1,4 +1,4 @@
-"""MAGNA's blocks: the paper's, and a shallow one for graphs with few labels."""
+"""MAGNA's blocks: the paper's, a shallow one for graphs with few labels, and a linear one."""
 
 from abc import ABC, abstractmethod
 
@@ -88,3 +88,15 @@ class ShallowBlock(Block):
     def combine(self, x: Tensor, diffused: Tensor) -> Tensor:
         out = F.elu(diffused)
         return self.dropout(out if self.scale == 1 else x.lerp(out, self.scale))
+
+
+class LinearBlock(Block):
+    """Adds the diffusion of a linear map of the input."""
+
+    def __init__(self, conv: MAGNAConv) -> None:
+        super().__init__()
+        self.norm = nn.Identity()
+        self.conv = conv
+
+    def combine(self, x: Tensor, diffused: Tensor) -> Tensor:
+        return x + diffused

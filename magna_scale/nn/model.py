@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from magna_scale.errors import check_count, check_fraction
-from magna_scale.nn.block import MAGNABlock, ShallowBlock
+from magna_scale.nn.block import LinearBlock, MAGNABlock, ShallowBlock
 from magna_scale.nn.conv import MAGNAConv, check_features, check_width
 from magna_scale.nn.dense import Linear
 from magna_scale.nn.edges import Edges
@@ -30,6 +30,8 @@ class MAGNA(nn.Module):
         node_dropout: Chance of zeroing a node's whole row of the first layer's output while training.
         shallow: Reduce each block to its diffusion and an ELU, which suits graphs with few labels. Dropout then acts
             before the last layer alone, later blocks are always scaled, and the next four options have no effect.
+        linear: Make it a linear model on each node's own inputs and their diffusion: no attention is learnt, and a
+            block only adds its diffusion. shallow and the next four options have no effect.
         scale_residuals: Divide the residual branches of block n by n², so that many blocks train as two do.
         layer_norm: Normalise before the attention and before the feed-forward layer.
         feed_forward: End each block with a feed-forward layer; if false, with an ELU.
@@ -62,6 +64,7 @@ class MAGNA(nn.Module):
         input_dropout: float = 0.0,
         node_dropout: float = 0.0,
         shallow: bool = False,
+        linear: bool = False,
         scale_residuals: bool = False,
         layer_norm: bool = True,
         feed_forward: bool = True,
@@ -115,12 +118,14 @@ class MAGNA(nn.Module):
                 top_k=top_k,
                 edge_dropout=edge_dropout,
                 add_self_loops=add_self_loops,
-                attention_scale=attention_scale,
+                attention_scale=0.0 if linear else attention_scale,
                 degree_normalization=degree_normalization,
                 backend=backend,
             )
             scale = depth**-2 if shallow or scale_residuals else 1  # their sum is below 1.65 at any depth
-            if shallow:
+            if linear:
+                self.blocks.append(LinearBlock(conv))
+            elif shallow:
                 self.blocks.append(ShallowBlock(conv, dropout=dropout if depth == num_layers else 0, scale=scale))
             else:
                 parts = {"layer_norm": layer_norm, "feed_forward": feed_forward}

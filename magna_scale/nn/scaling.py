@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from magna_scale.errors import InputError
+from magna_scale.nn.derived import REMEDY, with_derived
+from magna_scale.ops.adjacency import as_adjacency
 from magna_scale.ops.interpolation import interpolate
 from magna_scale.ops.native.jit import opaque
 from magna_scale.ops.sparse import entry_rows, with_values
@@ -28,6 +30,9 @@ class Scaler:
     column_type: [D], the type of node that has each dense feature.
     kept: The columns that the network takes, of an x that is ``full_width`` wide.
     dense, added, power, normalize: One number each.
+    derived, width: How many of the added columns follow from the edges, and the width of an x that has them.
+    counts_mean and so on, positions, positions_edges: What ``with_derived`` makes those columns from.
+    directed: Whether the relations include each edge's direction.
     """
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
@@ -53,6 +58,20 @@ class Scaler:
         rows = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
         fits = "edge_mean" in self.tensors and rows.shape[1:] == self.tensors["edge_mean"].shape
         return self._once(partial(self._by_column, prefix="edge_"), rows) if fits else edge_attr
+
+    @opaque
+    def completed(self, x: Tensor, edge_index: Any, edge_type: Tensor | None, edge_attr: Any) -> dict[str, Any]:
+        """The ``x`` and ``edge_type`` of a graph that may lack what follows from its edges. ``edge_attr`` is raw."""
+        widths = self.numbers.get("width"), self.numbers.get("full_width")
+        is_short = x.size(-1) not in widths and x.size(-1) + self.numbers.get("derived", 0) in widths
+        if "directed" in self.numbers and "directed_types" in getattr(edge_index, "__dict__", ()):
+            edge_type = edge_index.directed_types.long()
+        elif "directed" in self.numbers and (is_short or edge_type is None):
+            raise InputError(f"The network takes each edge's direction, which these edges do not tell; {REMEDY}.")
+        if is_short:
+            rows = self.edges(edge_attr) if isinstance(edge_attr, Tensor) else None
+            x = with_derived(x, as_adjacency(edge_index, x), edge_type, rows, self.tensors)
+        return {"x": x} if edge_type is None else {"x": x, "edge_type": edge_type}
 
     def _once(self, scale: Callable[[Tensor], Tensor], raw: Tensor) -> Tensor:
         """A tensor that has a dictionary ``scaled`` keeps the result there, for as long as it does not change."""
@@ -80,7 +99,7 @@ class Scaler:
 
     def _sparse(self, x: Tensor) -> Tensor:
         if self._is_full_width(x) or (self.shifted.any() and vars(x).get("lists_zeros_of") != self.shifted.tobytes()):
-            x = self._completed(x.to_sparse_coo().coalesce())
+            x = self._with_shifted_zeros(x.to_sparse_coo().coalesce())
         x = x if x.is_sparse_csr else x.to_sparse_csr()
         given = x.values()
         own_width = x.size(1) - self.numbers["added"]
@@ -94,7 +113,7 @@ class Scaler:
             values = values / sums.masked_fill(sums == 0, 1).index_select(0, entry_rows(x))
         return with_values(x, torch.where(is_own, values, given).float())
 
-    def _completed(self, x: Tensor) -> Tensor:
+    def _with_shifted_zeros(self, x: Tensor) -> Tensor:
         """With the columns that the network takes, and an entry wherever a 0 will not stay 0."""
         tensors = self._on(x.device)
         rows, columns = x.indices()
@@ -135,7 +154,8 @@ class Scaler:
         """Whether it has columns that the network does not take. Any third width is refused."""
         width = len(self.tensors["mean"]) + self.numbers["added"] if "mean" in self.tensors else x.size(-1)
         if x.dim() != 2 or x.size(1) not in (width, self.numbers.get("full_width")):
-            raise InputError(f"x has shape {list(x.shape)}; pass [N, {width}] raw features, as to_data gives them.")
+            raw = width - self.numbers.get("derived", 0)
+            raise InputError(f"x has shape {list(x.shape)}; pass [N, {raw}] raw features, or what to_data gives.")
         return x.size(1) == self.numbers.get("full_width")
 
     def _on(self, device: torch.device) -> dict[str, Tensor]:
@@ -191,17 +211,18 @@ def as_argument(network: nn.Module, x: Tensor) -> Tensor:
 
 
 def _scale_arguments(network: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
-    if scaler_of(network) is None:
+    scaler = scaler_of(network)
+    if scaler is None:
         return args, kwargs
-    names = ["x", *list(inspect.signature(network.forward).parameters)[1:]]
-    scalings = {"x": scaled_x, "edge_attr": scaled_edge_attr}
-
-    def scaled(name: str | None, value: Any) -> Any:
-        return scalings[name](network, value) if name in scalings and isinstance(value, Tensor) else value
-
-    places = dict(enumerate(names))
-    positional = tuple(scaled(places.get(place), value) for place, value in enumerate(args))
-    return positional, {name: scaled(name, value) for name, value in kwargs.items()}
+    parameters = list(inspect.signature(network.forward).parameters)
+    names = ["x", "edge_index", *parameters[2:]][: len(args)]
+    given = dict(zip(names, args, strict=False)) | kwargs
+    if isinstance(given.get("x"), Tensor):
+        given |= scaler.completed(given["x"], *map(given.get, ("edge_index", "edge_type", "edge_attr")))
+        given["x"] = scaled_x(network, given["x"])
+    if isinstance(given.get("edge_attr"), Tensor):
+        given["edge_attr"] = scaled_edge_attr(network, given["edge_attr"])
+    return (*map(given.pop, names), *args[len(names) :]), given
 
 
 def _save_scaler(network: nn.Module, state: dict[str, Any], prefix: str, _: Any) -> None:

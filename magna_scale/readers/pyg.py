@@ -67,6 +67,7 @@ def encoded_like(data: "Data", encoding: Encoding, tables: Tables, labelled: boo
     schema = encoding.schema
     if schema is not None:
         graph.schema = schema
+        graph.keeps_repeats = schema.get("keeps_repeats", False)
         graph.directed = graph.directed and tables.directed
         if not graph.node_types:
             graph.features = _with_gaps_filled(graph, schema, tables)

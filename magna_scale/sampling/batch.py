@@ -97,12 +97,12 @@ def hide_labels(batch: "Data", share: float, graph: Graph) -> None:
     device = batch.x.device
     generator = torch.Generator(device).manual_seed(batch.seed + 1)  # dropout has the seed itself
     shown = torch.rand(batch.batch_size, generator=generator, device=device) >= share
-    first = graph.num_inputs - graph.task.width
+    columns = graph.label_columns
     if batch.x.is_sparse_csr:
         col = batch.x.col_indices()
         rows = entry_rows(batch.x)
         kept = torch.cat([shown, shown.new_ones(len(batch.x) - len(shown))])
-        batch.x.values().mul_(kept.index_select(0, rows) | (col < first))
+        batch.x.values().mul_(kept.index_select(0, rows) | (col < columns.start) | (col >= columns.stop))
     else:
-        batch.x[seeds, first:] *= shown[:, None]
+        batch.x[seeds, columns] *= shown[:, None]
     batch.y[seeds].masked_fill_(shown if batch.y.dim() == 1 else shown[:, None], graph.task.unknown)

@@ -1,6 +1,6 @@
-"""The rules by which ``auto`` chooses settings from a graph.
+"""What ``auto`` takes from a graph: its scaling, batches and score, and the entrants of the race with their lengths.
 
-They read only the graph and the values of other keys, so every machine chooses alike. The user's keys win over them.
+It reads only the graph and the values of other keys, so every machine chooses alike. The user's keys win over it.
 """
 
 import json
@@ -12,24 +12,27 @@ from typing import NamedTuple
 import numpy as np
 
 from magna_scale.graph.graph import Graph
+from magna_scale.graph.topology import DIRECTIONS
 from magna_scale.migrate import class_defaults
-from magna_scale.settings.keys import DEFAULTS, MAGNA, NEIGHBOR_SAMPLER, Settings, prefixed, section_of
+from magna_scale.settings import candidates
+from magna_scale.settings.candidates import Candidate
+from magna_scale.settings.keys import DEFAULTS, MAGNA, NEIGHBOR_SAMPLER, Settings, section_of
 from magna_scale.settings.layers import merged
 from magna_scale.settings.parser import Parser
-from magna_scale.settings.resolve import resolve
+from magna_scale.settings.resolve import data_settings, resolve
+from magna_scale.settings.work import BatchSize, batch_size_of, filled_features, positions_seconds, step_seconds
 
-HEADS = 4
-STEPS = 200
-VALIDATIONS = 40
-LEAST_EPOCHS = 10
+RUN_SECONDS = 130  # of one core: what a run may take, within the next three limits
+FEWEST_STEPS = 200
+MOST_STEPS = 1000
+FEWEST_EPOCHS = 10
+STEPS_A_VALIDATION = 5
 WHOLE_GRAPH_WORK = 1_500_000  # a step on the whole of such a graph takes about half a second on two cores
-FEW_LABELS = 1000
-MANY_LABELS = 30_000
-LABELS_A_FEATURE = 2  # with fewer, a network can learn the training nodes by heart
-WIDE = 256  # features
-SAMPLE_ROWS = 4096
+SAMPLE_EDGES = 4096
+WIDTH = "model.network.hidden_channels"
+HEADS = "model.network.heads"
+WEIGHT_DECAY = "optimizer.weight_decay"
 FULL_GRAPH_SAMPLER = "magna_scale.FullGraphSampler"
-DEEP_BLOCK_ARGUMENTS = ("layer_norm", "feed_forward", "expansion")  # a shallow block would ignore them
 
 
 class Choice(NamedTuple):
@@ -37,25 +40,47 @@ class Choice(NamedTuple):
     settings: Settings
 
 
-def choose(graph: Graph, parser: Parser, layers: Sequence[Settings]) -> list[Choice]:
-    """The choices for a graph, beside the user's ``layers``."""
-    settings = resolve(parser, layers)
+class Entrant(NamedTuple):
+    name: str
+    choices: list[Choice]
+    settings: Settings  # resolved, with the user's keys
+    steps: int  # that its run may take
+    step_seconds: float
+    setup_seconds: float
+    may_win: bool  # not if it ignores one of the user's keys
+
+
+def entrants(graph: Graph, parser: Parser, layers: Sequence[Settings]) -> list[Entrant]:
+    """The ways to train on a graph, beside the user's ``layers``. The first is taken where no race is held."""
+    given = resolve(parser, layers)
     train = graph.split("train")
-    visible = graph.visible_to("train")
-    filled = _filled_features(visible)
-    whole = _fits_in_one_batch(visible, filled) and _allows_whole_graph(layers)
-    batch_size = len(train) if whole else _batch_size(len(train))
-    size = f"{visible.store.num_nodes:,} nodes and {len(visible.store.col):,} edges"
-    choices = [_scaling(visible)]
-    if settings["model.network"] == MAGNA:
-        choices.append(_network(visible, filled, settings))
-    if whole:
-        choices.append(Choice(size, {"data.sampler": FULL_GRAPH_SAMPLER}))
-    elif settings["data.sampler"] == NEIGHBOR_SAMPLER:
-        choices.append(Choice(size, _neighbor_batches(visible, batch_size, layers)))
-    in_effect = resolve(parser, layers, chosen=merged(choice.settings for choice in choices))
-    steps_an_epoch = _steps_an_epoch(in_effect, len(train))
-    return [*choices, _length(steps_an_epoch, settings), _monitor(graph)]
+    training = graph.visible_to("train")
+    common = [_scaling(training), _batches(training, given, layers), _monitor(graph)]
+    sampler = data_settings(resolve(parser, layers, chosen=merged(each.settings for each in common))).sampler
+    batch = batch_size_of(training, sampler)
+    steps_an_epoch = sampler.num_batches(train)
+
+    def entrant(name: str, own: list[Choice], may_win: bool = True) -> Entrant:
+        choices = [*common, *own]
+        seconds = step_seconds(batch, resolve(parser, layers, chosen=merged(each.settings for each in choices)))
+        choices.append(_length(seconds, steps_an_epoch, given))
+        settings = resolve(parser, layers, chosen=merged(each.settings for each in choices))
+        setup = positions_seconds(training, settings["data.positions"])
+        return Entrant(name, choices, settings, _most_steps(settings, steps_an_epoch), seconds, setup, may_win)
+
+    if given["model.network"] != MAGNA:
+        return [entrant(given["model.network"], [])]
+    found: list[Entrant] = []
+    for candidate in filter(lambda each: _suits(each, batch), candidates.CANDIDATES):
+        chosen = _inputs(candidate, training) | candidate.settings(graph.num_features, len(train))
+        chosen = _beside(chosen, given, layers)
+        obeys = all(given[f"model.network.{name}"] == class_defaults(MAGNA)[name] for name in candidate.ignores)
+        new = entrant(candidate.name, [Choice(f"the network, {candidate.name}", chosen)], obeys)
+        if "linear" in candidate.network and not new.settings["model.network.linear"]:
+            continue
+        if (obeys or candidate is candidates.LINEAR) and all(new.settings != each.settings for each in found):
+            found.append(new)
+    return found
 
 
 def describe(title: str, settings: Settings) -> str:
@@ -75,46 +100,74 @@ def _scaling(graph: Graph) -> Choice:
     return Choice("each kind of column", {"data.standardize": True, "data.keep_zeros": True} if scalable else {})
 
 
-def _network(graph: Graph, filled: float, settings: Settings) -> Choice:
-    labels = len(graph.store.splits["train"])
-    wide = graph.num_features >= WIDE
-    scarce = labels < min(max(FEW_LABELS, LABELS_A_FEATURE * graph.num_features), MANY_LABELS)
-    words = wide and 2 * filled < graph.num_features and not graph.label_input
-    defaults = class_defaults(MAGNA)
-    plain_blocks = all(settings[f"model.network.{name}"] == defaults[name] for name in DEEP_BLOCK_ARGUMENTS)
-    if scarce and words and plain_blocks and _neighbors_agree(graph):
-        return Choice(f"{labels:,} training labels on sparse features", _one_block(graph, labels < FEW_LABELS))
-    dropout = _dropout(labels, wide)
-    network = {"heads": HEADS, "hops": 3, "alpha": 0.15, "dropout": dropout}
-    if wide:
-        network |= {"input_dropout": dropout if scarce else min(dropout, 0.2), "edge_dropout": 0.3}
-    return Choice(f"{labels:,} training labels", prefixed("model.network", network))
+def _suits(candidate: Candidate, batch: BatchSize) -> bool:
+    has_words = batch.features >= candidates.WIDE and 2 * batch.filled < batch.features
+    if (candidate.positions and not batch.edges) or (candidate.uncounted and not batch.edge_dim):
+        return False
+    return (has_words or not candidate.words) and not (candidate.whole_graph and batch.is_sampled)
 
 
-def _dropout(labels: int, wide: bool) -> float:
-    if labels > MANY_LABELS:
-        return 0.1
-    return 0.5 if wide or labels < FEW_LABELS else 0.2
+def _beside(chosen: Settings, given: Settings, layers: Sequence[Settings]) -> Settings:
+    """A candidate's keys, fitted to the user's width, heads and optimiser."""
+    chosen = dict(chosen)
+    in_effect = merged([DEFAULTS, chosen, *layers])
+    width = int(in_effect[WIDTH])
+    chosen[HEADS] = math.gcd(chosen[HEADS], width)
+    heads = int(merged([chosen, *layers])[HEADS])
+    if width % heads:
+        chosen[WIDTH] = width + heads - width % heads
+    # A weight decay means one thing to AdamW, and another to the other optimisers.
+    if given["optimizer"] != DEFAULTS["optimizer"]:
+        if "optimizer" not in chosen:
+            del chosen[WEIGHT_DECAY]
+    elif given[WEIGHT_DECAY] != class_defaults(DEFAULTS["optimizer"])["weight_decay"]:
+        chosen.pop("optimizer", None)
+    return chosen
 
 
-def _one_block(graph: Graph, shallow: bool) -> Settings:
-    """For words that could tell every training node apart: a small network, with much dropout and weight decay."""
+def _inputs(candidate: Candidate, graph: Graph) -> Settings:
+    """Beside rows that sum to 1, a count or the 1 that marks a node's type would drown all."""
     settings: Settings = {}
-    network = {"num_layers": 1, "heads": HEADS, "dropout": 0.5, "edge_dropout": 0.3}
-    if shallow:
-        network |= {"shallow": True, "hops": 10, "alpha": 0.1, "share_weights": True, "degree_normalization": True}
-        network |= {"attention_scale": 0.2, "input_dropout": 0.5, "node_dropout": 0.5}
-    else:
-        network |= {"hops": 4, "alpha": 0.15, "attention_scale": 0.3, "input_dropout": 0.7, "node_dropout": 0.3}
-    if shallow and not graph.store.node_types:  # beside rows that sum to 1, the 1 that marks a type would drown all
+    if not candidate.words and not candidate.uncounted:
+        settings["data.edge_counts"] = True
+    if candidate.words and not graph.store.node_types:
         settings["data.normalize_rows"] = True
-    settings |= prefixed("model.network", network)
-    return settings | {"optimizer": "torch.optim.Adam", "optimizer.weight_decay": 0.0005 if shallow else 0.005}
+    is_plain = graph.store.schema is None and not graph.store.node_types and candidate is not candidates.LINEAR
+    if is_plain and 0 < graph.store.num_dense <= candidates.NARROW:
+        settings["data.quantiles"] = True
+    if graph.store.direction is not None and (candidate.one_sided or _direction_tells(graph)):
+        settings["data.direction_as_relation"] = True
+    return settings
 
 
-def _fits_in_one_batch(graph: Graph, filled: float) -> bool:
-    work = len(graph.store.col) + graph.store.num_nodes * (10 + filled / 20)
-    return work <= WHOLE_GRAPH_WORK and not graph.label_input
+def _direction_tells(graph: Graph) -> bool:
+    """Not if all edges run both ways, or all to the later node, as undirected ones are often listed."""
+    store = graph.store
+    assert store.direction is not None
+    edges = np.arange(0, len(store.col), len(store.col) // SAMPLE_EDGES + 1)
+    dst = store.rowptr.searchsorted(edges, "right") - 1
+    proper = store.col[edges] != dst
+    direction = store.direction[edges][proper]
+    rising = (store.col[edges] < dst)[proper] == (direction == DIRECTIONS.index("forward"))
+    kinds = np.where(direction == DIRECTIONS.index("both"), -1, rising)
+    return len(np.unique(kinds)) > 1
+
+
+def _batches(graph: Graph, given: Settings, layers: Sequence[Settings]) -> Choice:
+    store = graph.store
+    size = f"{store.num_nodes:,} nodes and {len(store.col):,} edges"
+    work = len(store.col) + store.num_nodes * (10 + filled_features(graph) / 20)
+    if work <= WHOLE_GRAPH_WORK and not graph.label_input and _allows_whole_graph(layers):
+        return Choice(size, {"data.sampler": FULL_GRAPH_SAMPLER})
+    if given["data.sampler"] != NEIGHBOR_SAMPLER:
+        return Choice(size, {})
+    labels = len(store.splits["train"])
+    batch_size = min(2 ** max(round(math.log2(labels / 20)), 4), 4096)  # which makes about 20 batches
+    settings: Settings = {"data.sampler.batch_size": batch_size}
+    in_effect = int(merged([DEFAULTS, settings, *layers]).get("data.sampler.batch_size", batch_size))
+    if graph.label_input and 4 * in_effect <= labels:  # or too few labels would be left
+        settings["data.hidden_share"] = 1.0
+    return Choice(size, settings)
 
 
 def _allows_whole_graph(layers: Sequence[Settings]) -> bool:
@@ -123,65 +176,31 @@ def _allows_whole_graph(layers: Sequence[Settings]) -> bool:
     return outcome["data.sampler"].endswith("FullGraphSampler") and not section_of(outcome, "data.sampler")
 
 
-def _batch_size(labels: int) -> int:
-    """The power of two that makes about 20 batches."""
-    return min(2 ** max(round(math.log2(labels / 20)), 4), 4096)
-
-
-def _neighbor_batches(graph: Graph, batch_size: int, layers: Sequence[Settings]) -> Settings:
-    settings: Settings = {"data.sampler.batch_size": batch_size}
-    in_effect = int(merged([DEFAULTS, settings, *layers]).get("data.sampler.batch_size", batch_size))
-    if graph.label_input and 4 * in_effect <= len(graph.store.splits["train"]):  # or too few labels would be left
-        settings["data.hidden_share"] = 1.0
-    return settings
-
-
-def _steps_an_epoch(settings: Settings, labels: int) -> int:
-    arguments = section_of(settings, "data.sampler")
-    if "batch_size" not in arguments:
-        return 1
-    return math.ceil(int(arguments.get("num_parts", labels)) / int(arguments["batch_size"]))
-
-
-def _length(steps_an_epoch: int, settings: Settings) -> Choice:
-    epochs = max(math.ceil(STEPS / steps_an_epoch), LEAST_EPOCHS)
-    interval = max(epochs // VALIDATIONS, 1)
+def _length(seconds: float, steps_an_epoch: int, given: Settings) -> Choice:
+    """A run ends earlier once a third of that has brought nothing better."""
+    steps = min(max(round(RUN_SECONDS / seconds, -2), FEWEST_STEPS), MOST_STEPS)
+    epochs = max(math.ceil(steps / steps_an_epoch), FEWEST_EPOCHS)
+    interval = math.ceil(STEPS_A_VALIDATION / steps_an_epoch)
     length = {
         "trainer.max_epochs": epochs,
         "trainer.check_val_every_n_epoch": interval,
-        "early_stopping.patience": math.ceil(epochs / interval / 2),
+        "early_stopping.patience": max(math.ceil(epochs / interval / 3), FEWEST_EPOCHS // 2),
     }
-    if settings["trainer.max_steps"] != -1:  # the epochs must not end the run sooner
+    if given["trainer.max_steps"] != -1:  # the epochs must not end the run sooner
         del length["trainer.max_epochs"]
-    return Choice(f"about {epochs * steps_an_epoch:,} steps", length)
+    return Choice(f"up to {epochs * steps_an_epoch:,} steps", length)
+
+
+def _most_steps(settings: Settings, steps_an_epoch: int) -> int:
+    """In batches, by the limits of the trainer."""
+    limit = settings["trainer.limit_train_batches"]
+    if limit is not None:
+        steps_an_epoch = min(steps_an_epoch, limit) if isinstance(limit, int) else int(limit * steps_an_epoch)
+    steps = [settings["trainer.max_steps"], (settings["trainer.max_epochs"] or -1) * max(steps_an_epoch, 1)]
+    return min((each for each in steps if each > 0), default=MOST_STEPS)
 
 
 def _monitor(graph: Graph) -> Choice:
     monitor = graph.task.suited_monitor(graph.training_labels(), graph.store.labels[graph.store.splits["valid"]])
     is_usual = monitor == next(iter(graph.task.metrics))
     return Choice("the balance of the labels", {} if is_usual else {"model.monitor": monitor})
-
-
-def _filled_features(graph: Graph) -> float:
-    """How many of a node's features are not 0, on average."""
-    store = graph.store
-    nodes = store.visible_nodes().nonzero()[0]
-    sample = nodes[:: math.ceil(len(nodes) / SAMPLE_ROWS)]
-    entries = np.count_nonzero(store.dense.rows(sample))
-    if store.sparse is not None:
-        entries += store.sparse.rows(sample).nnz
-    return entries / len(sample)
-
-
-def _neighbors_agree(graph: Graph) -> bool:
-    """Whether at least half of the edges between training nodes join like labels. Under ten edges tell nothing."""
-    store = graph.store
-    train = store.splits["train"]
-    neighbors = [store.col[store.rowptr[node] : store.rowptr[node + 1]] for node in train]
-    src = np.concatenate(neighbors)
-    dst = train.repeat(list(map(len, neighbors)))
-    between = np.flatnonzero(store.in_split("train", src) & (src != dst))
-    between = between[:: len(between) // SAMPLE_ROWS + 1]
-    dst_labels = graph.task.as_inputs(store.labels[dst[between]])
-    src_labels = graph.task.as_inputs(store.labels[src[between]])
-    return len(between) < 20 or 2 * (dst_labels * src_labels).sum() >= (dst_labels * dst_labels).sum()

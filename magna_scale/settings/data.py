@@ -46,10 +46,15 @@ class DataSettings:
             table's numbers by their quantiles. null follows a checkpoint, and otherwise scales tables.
         keep_zeros: With standardize, a column of 0 and 1 stays as it is, and one that is mostly 0 is only divided
             by the typical size of its other values.
+        quantiles: With standardize, map the features of a graph that is not tables by their quantiles too.
         feature_power: Then raise each feature to this power, keeping its sign. 0.5 damps large word counts.
         normalize_rows: Then scale each node's features so that their magnitudes sum to 1, as suits bags of words.
         symmetrize: Let each edge of a directed graph carry messages both ways.
         direction_as_relation: Give the network each edge's direction (forward, reverse, both) as its type.
+        edge_counts: Give the network how many edges each node has: in all, to itself, by relation, and in bins of
+            each of their features.
+        positions: Give the network each node's place in the graph, as this many singular vectors. The checkpoint then
+            fits only the training graph and its later states.
         evaluation: exact evaluates over the whole graph; sampled uses the sampler's batches.
         sampled_validation: Validate on the sampler's batches during fit, whatever evaluation is.
         chunk_size: Rows that exact evaluation takes through a dense layer at once.
@@ -80,10 +85,13 @@ class DataSettings:
     hidden_share: float = 0.5
     standardize: bool | None = None
     keep_zeros: bool = False
+    quantiles: bool = False
     feature_power: float = 1.0
     normalize_rows: bool = False
     symmetrize: bool = True
     direction_as_relation: bool = False
+    edge_counts: bool = False
+    positions: int = 0
     evaluation: str = "exact"
     sampled_validation: bool = False
     chunk_size: Annotated[int, Role.FREE] = 4096
@@ -176,6 +184,7 @@ class DataSettings:
         check_choice("data.feature_dtype", self.feature_dtype, FLOAT_DTYPES)
         check_choice("data.scratch_dtype", self.scratch_dtype, FLOAT_DTYPES)
         check_count("data.chunk_size", self.chunk_size)
+        check_count("data.positions", self.positions, minimum=0)
         check_fraction("data.hidden_share", self.hidden_share)
         if not 0 < self.feature_power <= 1:
             raise InputError(f"data.feature_power is {self.feature_power}; set it above 0, up to 1.")

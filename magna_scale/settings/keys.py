@@ -43,7 +43,6 @@ OPEN_IF_NULL = ("data.standardize", "trainer.max_epochs")
 AUTO_KEYS = (
     *OPEN_IF_NULL,
     "data.keep_zeros",
-    "data.normalize_rows",
     "data.hidden_share",
     "data.sampler",
     "data.sampler.batch_size",
@@ -52,7 +51,16 @@ AUTO_KEYS = (
     "early_stopping.patience",
 )
 AUTO_KEYS_OF_MAGNA = (
+    "data.normalize_rows",
+    "data.direction_as_relation",
+    "weight_averaging",
+    "data.quantiles",
+    "data.edge_counts",
+    "data.positions",
+    "model.network.hidden_channels",
     "model.network.num_layers",
+    "model.network.linear",
+    "model.network.add_self_loops",
     "model.network.heads",
     "model.network.hops",
     "model.network.alpha",
@@ -65,6 +73,7 @@ AUTO_KEYS_OF_MAGNA = (
     "model.network.node_dropout",
     "model.network.edge_dropout",
     "optimizer",
+    "optimizer.lr",
     "optimizer.weight_decay",
 )
 

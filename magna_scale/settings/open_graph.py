@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from magna_scale.errors import InputError
+from magna_scale.graph.deriving import with_derived_inputs
 from magna_scale.graph.encoding import Encoding
 from magna_scale.graph.graph import Graph
 from magna_scale.graph.inductive import training_store
@@ -26,6 +27,15 @@ def open_graph(data: DataSettings, trained: Encoding | None = None, store: Store
     It is read by the ``trained`` encoding, or else by one that is fitted to its training nodes. A ``store`` takes the
     place of the dataset's present files.
     """
+    graph = read_graph(data, trained, store)
+    if not graph.encoding.derives or (trained is not None and trained.fitted):
+        return graph
+    encoding = with_derived_inputs(graph, data.memory_bytes)
+    return Graph(graph.store, encoding, inductive=graph.inductive, stage_dir=graph.stage_dir)
+
+
+def read_graph(data: DataSettings, trained: Encoding | None = None, store: Store | None = None) -> Graph:
+    """The same, but it fits none of the inputs that follow from the edges."""
     encoding = _with_choices(trained or Encoding(), data)
     stage_dir = None if data.stage_dir is None else Path(data.stage_dir)
     if store is None:

@@ -17,18 +17,23 @@ class RunSettings:
     Args:
         auto: Choose from the graph the settings that you leave open. With false, they have their plain defaults.
         seed_everything: Seeds the weights, batches and dropout.
+        weight_averaging: Validate and save a running average of the weights, which keeps up to this share in each
+            step. 0 takes the weights as they are.
         checkpoint_minutes: Write last.ckpt this often, as well as between epochs.
         tf32: Let GPUs from the A100 on multiply float32 matrices in TF32: faster, with 10-bit inputs.
     """
 
     auto: Annotated[bool, Role.FREE] = True
     seed_everything: bool | int = 0
+    weight_averaging: float = 0.0
     checkpoint_minutes: Annotated[float, Role.FREE] = 10.0
     tf32: Annotated[bool, Role.FREE] = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed_everything < 2**32:
             raise InputError(f"seed_everything is {self.seed_everything}; set it to a number from 0 to {2**32 - 1}.")
+        if not 0 <= self.weight_averaging < 1:
+            raise InputError(f"weight_averaging is {self.weight_averaging}; set it to 0 or more, and below 1.")
         if not self.checkpoint_minutes >= 0:
             raise InputError(f"checkpoint_minutes is {self.checkpoint_minutes}; set it to 0 or more.")
 
@@ -46,9 +51,9 @@ class ModelSettings:
         consistency_warmup: The number of steps over which that loss's weight rises from 0.
         class_weights: balanced gives every class the same share of the training loss. Or a weight for some classes,
             by name, such as {spam: 5}; the others have 1.
-        monitor: The validation score that chooses best.ckpt and stops early: accuracy, macro_f1 or roc_auc; for
-            several labels roc_auc, average_precision or micro_f1; for numbers r2, rmse or mae. Where a task has no
-            accuracy, that stands for its first.
+        monitor: The validation score that chooses best.ckpt and stops early: accuracy or macro_f1; for two classes
+            also roc_auc or average_precision; for several labels those two or micro_f1; for numbers r2, rmse or mae.
+            Where a task has no accuracy, that stands for its first.
     """
 
     label_smoothing: float = 0.0

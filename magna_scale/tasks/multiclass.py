@@ -18,6 +18,8 @@ from magna_scale.tasks.task import IMPOSSIBLE, Metric, Tally, Task
 
 ClassWeights = dict[str | int, float] | str | None
 
+RANKING_SCORES = ("roc_auc", "average_precision")  # of two classes
+
 
 def accuracy(tally: Tally) -> float:
     return int((tally["predicted"] == tally["labels"]).sum()) / max(len(tally["labels"]), 1)
@@ -34,14 +36,20 @@ def macro_f1(tally: Tally) -> float:
     return float((2 * right / mentions.clamp(min=1) / mentions.count_nonzero().clamp(min=1)).sum())
 
 
-def roc_auc(tally: Tally) -> float | None:
-    """Only where both of two classes occur. It ranks by margin, since a sigmoid makes ties of confident scores."""
-    if tally["width"][0] != 2 or tally["labels"].unique().tolist() != [0, 1]:
-        return None
-    from torchmetrics.functional.classification import binary_auroc
+def ranking_score(tally: Tally, name: str) -> float | None:
+    """One of torchmetrics' binary scores, where both of two classes occur. The rarer is the one that is looked for.
 
-    distinct, ranks = tally["margins"].unique(return_inverse=True)
-    return float(binary_auroc(ranks.double() / len(distinct), tally["labels"], validate_args=False))
+    It ranks by margin, since a sigmoid makes ties of confident scores.
+    """
+    labels = tally["labels"]
+    if tally["width"][0] != 2 or labels.unique().tolist() != [0, 1]:
+        return None
+    from torchmetrics.functional import classification
+
+    sought = int(2 * labels.sum() <= len(labels))
+    distinct, ranks = (tally["margins"] if sought else -tally["margins"]).unique(return_inverse=True)
+    compute = getattr(classification, name)
+    return float(compute(ranks.double() / len(distinct), (labels == sought).long(), validate_args=False))
 
 
 def check_class_weights(weights: ClassWeights) -> None:
@@ -60,14 +68,17 @@ class Multiclass(Task):
     metrics: ClassVar[Mapping[str, Metric]] = {
         "accuracy": Metric("accuracy", accuracy),
         "macro_f1": Metric("macro-F1", macro_f1),
-        "roc_auc": Metric("ROC-AUC", roc_auc),
+        "roc_auc": Metric("ROC-AUC", lambda tally: ranking_score(tally, "binary_auroc")),
+        "average_precision": Metric(
+            "average precision", lambda tally: ranking_score(tally, "binary_average_precision")
+        ),
     }
     dtype: ClassVar[type] = np.int64
     unknown: ClassVar[int] = -1
 
     @property
     def reported(self) -> list[str]:
-        return [name for name in self.metrics if self.width == 2 or name != "roc_auc"]
+        return [name for name in self.metrics if self.width == 2 or name not in RANKING_SCORES]
 
     def known(self, labels: Tensor) -> Tensor:
         return labels != self.unknown
@@ -82,6 +93,10 @@ class Multiclass(Task):
         return F.cross_entropy(
             outputs, labels, weights, reduction="sum", ignore_index=self.unknown, label_smoothing=smoothing
         )
+
+    def constant_outputs(self, train: np.ndarray) -> Tensor:
+        counts = np.bincount(train, minlength=self.width).clip(min=1)
+        return torch.from_numpy(np.log(counts / counts.max())).float()
 
     def loss_weights(self, wanted: dict[str | int, float] | str, train: np.ndarray) -> Tensor:
         """Scaled to a mean of 1 over the training labels, so that a batch's loss is still divided by its node count."""
@@ -107,17 +122,19 @@ class Multiclass(Task):
 
     def check_monitor(self, monitor: str, labels: np.ndarray, dataset: str) -> None:
         occurring = len(np.unique(labels))
-        if monitor == "roc_auc" and not occurring == self.width == 2:
+        if monitor in RANKING_SCORES and not occurring == self.width == 2:
             raise InputError(
-                f"ROC-AUC needs two classes, both among the validation nodes, and {dataset} has "
-                f"{self.width}, with {occurring} there. Set model.monitor to accuracy or macro_f1."
+                f"{self.metrics[monitor].heading} needs two classes, both among the validation nodes, and {dataset} "
+                f"has {self.width}, with {occurring} there. Set model.monitor to accuracy or macro_f1."
             )
 
     def suited_monitor(self, train: np.ndarray, valid: np.ndarray) -> str:
         """Where one class has over two thirds of the labels, always answering with it has a good accuracy."""
         if 3 * np.bincount(train).max() <= 2 * len(train):
             return "accuracy"
-        return "roc_auc" if len(np.unique(valid)) == self.width == 2 else "macro_f1"
+        if not len(np.unique(valid)) == self.width == 2:
+            return "macro_f1"
+        return "average_precision" if 10 * np.bincount(train).min() < len(train) else "roc_auc"
 
     def tally(self, outputs: Tensor, labels: Tensor) -> Tally:
         classes = labels.to(outputs.device)

@@ -67,6 +67,10 @@ class Multilabel(ColumnTask):
         )
         return cells.masked_fill(labels.isnan(), 0).sum() / self.width
 
+    def constant_outputs(self, train: np.ndarray) -> Tensor:
+        having, lacking = ((train == value).sum(axis=0).clip(min=1) for value in (1, 0))
+        return torch.from_numpy(np.log(having / lacking)).float()
+
     def loss_weights(self, wanted: dict[str | int, float] | str, train: np.ndarray) -> Tensor:
         """Of the nodes that have a label, against 1 for those that lack it."""
         if not isinstance(wanted, str):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from magna_scale.errors import InputError, listing
@@ -78,6 +79,10 @@ class Task(ABC):
     @abstractmethod
     def loss(self, outputs: Tensor, labels: Tensor, smoothing: float, weights: Tensor | None) -> Tensor:
         """Summed over the nodes that have a label."""
+
+    def constant_outputs(self, train: np.ndarray) -> Tensor:
+        """[width]: the best guess from the training labels alone."""
+        return torch.zeros(self.width)
 
     @abstractmethod
     def loss_weights(self, wanted: Any, train: np.ndarray) -> Tensor:

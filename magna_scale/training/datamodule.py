@@ -186,14 +186,7 @@ class GraphDataModule(DataSettings, LightningDataModule):
 
     def to_data(self) -> "Data":
         """The whole graph, with raw ``x``, ``y``, ``edge_index`` and any ``edge_type`` and ``edge_attr``."""
-        from torch_geometric.data import Data
-
-        graph = self.graph
-        nodes = np.arange(graph.store.num_nodes)
-        edge_index = graph.adjacency(typed=False).edge_index()
-        labels = graph.store.labels
-        y = torch.from_numpy(labels.astype(labels.dtype if graph.task.name == "regression" else graph.task.dtype))
-        return Data(graph.features(nodes), edge_index, graph.edge_attr(), y, edge_type=graph.edge_type())
+        return self.graph.to_data()
 
     def add_scaling(self, network: nn.Module) -> nn.Module:
         """Let a network scale this graph's raw features as the keys say, and return it. NodeModel does so itself."""

@@ -12,7 +12,10 @@ from torch import nn
 from torch.optim import Optimizer
 
 from magna_scale.errors import InputError, check_count
-from magna_scale.nn.networks import build_network
+from magna_scale.graph.graph import Graph
+from magna_scale.nn.model import MAGNA
+from magna_scale.nn.networks import build_network, materialize
+from magna_scale.nn.scaling import attach_scaler
 from magna_scale.settings.keys import Settings
 from magna_scale.settings.parser import Parser, SectionParser, scoring_parser
 from magna_scale.settings.resolve import model_options
@@ -47,8 +50,10 @@ class Experiment(LightningCLI):
     trainer: RunTrainer
     datamodule: GraphDataModule
 
-    def __init__(self, settings: Settings, stage: str = "train") -> None:
+    def __init__(self, settings: Settings, stage: str = "train", trainer: RunTrainer | None = None) -> None:
+        """A given ``trainer``, whose ranks may have started, has these settings but for the length of the run."""
         self.settings = settings
+        self._given_trainer = trainer
         self.stage = stage
         for name in ("pytorch_lightning", "lightning_fabric"):  # their banners and tips
             logging.getLogger(name).setLevel(logging.WARNING)
@@ -65,20 +70,19 @@ class Experiment(LightningCLI):
 
     def instantiate_classes(self) -> None:
         self.datamodule = GraphDataModule(**self._arguments("data"))
-        self.trainer = build_trainer(self._arguments("trainer"), training=self.stage == "train")
+        if self._given_trainer is None:
+            self.trainer = build_trainer(self._arguments("trainer"), training=self.stage == "train")
+            return
+        self.trainer = self._given_trainer
+        self.trainer.fit_loop.max_epochs = self.settings["trainer.max_epochs"] or self.trainer.max_epochs
 
     def build_network(self, sizes: dict[str, int]) -> nn.Module:
         return build_network(self.settings["model.network"], self._arguments("model.network"), sizes)
 
     def model_arguments(self) -> dict[str, Any]:
         """Those of NodeModel, after its network."""
-        factories = {key: self._factory(key) for key in ("optimizer", "lr_scheduler")}
+        factories = {key: factory(key, self.settings) for key in ("optimizer", "lr_scheduler")}
         return factories | model_options(self.settings)
-
-    def _factory(self, key: str) -> Callable[..., Any] | None:
-        if self.settings[key] is None:
-            return None
-        return partial(resolve_name(self.settings[key]), **self._arguments(key))
 
     def _arguments(self, section: str) -> dict[str, Any]:
         return training_parser().arguments(section, self.settings)
@@ -90,6 +94,24 @@ class Experiment(LightningCLI):
         for key in (f"trainer.{BATCH_LIMITS[self.stage]}", "trainer.max_epochs", "trainer.max_steps"):
             if self.settings[key] == 0:
                 raise InputError(f"{key} is 0, which leaves nothing to do; raise it, or leave it out.")
+
+
+def factory(key: str, settings: Settings) -> Callable[..., Any] | None:
+    """What makes the optimiser or the scheduler."""
+    if settings[key] is None:
+        return None
+    return partial(resolve_name(settings[key]), **training_parser().arguments(key, settings))
+
+
+def new_network(settings: Settings, graph: Graph) -> nn.Module:
+    """With the graph's scaler. MAGNA starts from the constant guess, which rare labels would take long to learn."""
+    arguments = training_parser().arguments("model.network", settings)
+    network = build_network(settings["model.network"], arguments, graph.sizes)
+    materialize(network, graph.sizes)
+    attach_scaler(network, graph.scaler)
+    if type(network) is MAGNA and settings["model.class_weights"] is None:
+        network.classifier.bias.data += graph.task.constant_outputs(graph.training_labels())
+    return network
 
 
 def saves_checkpoints(settings: Settings) -> bool:

@@ -21,24 +21,26 @@ from magna_scale.job import slurm
 from magna_scale.job.cuda import tf32_products
 from magna_scale.job.lock import RunLock
 from magna_scale.job.signals import STOP_SIGNALS, Interrupted, StopRequests
-from magna_scale.nn.networks import accepted_sizes, edge_dim_of, materialize
+from magna_scale.nn.networks import accepted_sizes, edge_dim_of
 from magna_scale.ops.native.memory import keep_freed_pages
 from magna_scale.settings.keys import prefixed, section_of
 from magna_scale.settings.layers import keys_set_by, merged
-from magna_scale.settings.resolve import Layers
+from magna_scale.settings.open_graph import open_graph
+from magna_scale.settings.resolve import Layers, data_settings
 from magna_scale.settings.roles import is_hyperparameter
 from magna_scale.tasks.scores import METRICS
 from magna_scale.training.allocation import hardware
+from magna_scale.training.averaging import RunAveraging
 from magna_scale.training.callbacks.console_reporter import ConsoleReporter
 from magna_scale.training.callbacks.divergence import StopIfDiverged
 from magna_scale.training.callbacks.resume import Resume
 from magna_scale.training.callbacks.run_checkpoint import RunCheckpoint
-from magna_scale.training.callbacks.stock import ResumeCallbacks, RunEarlyStopping, check_callbacks
-from magna_scale.training.experiment import Experiment, saves_checkpoints
+from magna_scale.training.callbacks.stock import ResumeCallbacks, RunEarlyStopping, check_callbacks, has_own_averaging
+from magna_scale.training.experiment import Experiment, new_network, saves_checkpoints
 from magna_scale.training.launch import launch_ranks
 from magna_scale.training.metrics_file import MetricsFile
 from magna_scale.training.node_model import NodeClassifier, NodeModel
-from magna_scale.training.plan import Plan, continued_settings, make_plan
+from magna_scale.training.plan import Plan, continued_settings, make_plan, raced
 from magna_scale.training.resuming import continued_graph, latest_checkpoint, named_run, read_given, starting_point
 
 log = logging.getLogger(__name__)
@@ -61,7 +63,7 @@ def fit(
             output, layers, [plan.settings], None if given is None else given.path, "trainer.default_root_dir"
         )
     with tf32_products(plan.settings["tf32"]):
-        return Run(plan, named, requests, callbacks).train(given)
+        return Run(plan, layers, named, requests).train(given, callbacks)
 
 
 class EarlierWork(NamedTuple):
@@ -88,21 +90,13 @@ def earlier_work(layers: Layers, ckpt_path: str | None) -> EarlierWork:
 class Run:
     """One job's work on a run. Making it starts the ranks."""
 
-    def __init__(
-        self, plan: Plan, named: RunDirectory | None, requests: StopRequests, callbacks: Sequence[Callback]
-    ) -> None:
-        experiment = Experiment(plan.settings)
-        self.settings = plan.settings | {"seed_everything": experiment.config["seed_everything"]}
-        sizes = accepted_sizes(self.settings["model.network"], plan.graph.sizes)
-        self.sized_settings = self.settings | prefixed("model.network", sizes)
+    def __init__(self, plan: Plan, layers: Layers, named: RunDirectory | None, requests: StopRequests) -> None:
+        self.layers = layers
         self.requests = requests
         self.store = plan.graph.store
-        self.trainer = experiment.trainer
-        self.data = experiment.datamodule
-        self.data.serve(plan.graph)
+        self._adopt(plan, Experiment(plan.settings))
         self.data.prepare_data()  # before the ranks connect: it may take longer than they wait for each other
         keep_freed_pages()
-        self.model = _build_model(experiment, plan)
         check_callbacks(self.trainer, self.model, plan.graph.task)
 
         self.ranks = launch_ranks(self.trainer)
@@ -113,18 +107,15 @@ class Run:
         self.directory = named or self.ranks.run_on_rank_zero(new_directory)
         self.lock = RunLock(self.directory.path)
         self.metrics = MetricsFile(self.directory.metrics)
-        self.reporter = ConsoleReporter(self.data, self.directory, plan.notes)
-        self.saving = RunCheckpoint(
-            self.directory, self.ranks, requests, self.sized_settings, saves_checkpoints(self.settings), self.lock.check
-        )
-        self._equip_trainer(callbacks)
 
-    def train(self, given: Checkpoint | None) -> RunDirectory:
+    def train(self, given: Checkpoint | None, callbacks: Sequence[Callback]) -> RunDirectory:
         trainer = self.trainer
         self.ranks.run_on_rank_zero(self.lock.acquire)
         try:
-            start = self.ranks.run_on_rank_zero(partial(self._open_directory, given))
             self.requests.listen(*STOP_SIGNALS)
+            self._settle_plan()
+            self._equip_trainer(callbacks)
+            start = self.ranks.run_on_rank_zero(partial(self._open_directory, given))
             trainer.fit(self.model, datamodule=self.data, ckpt_path=start, weights_only=True)
             if self.saving.validated_step != trainer.global_step and trainer.limit_val_batches:
                 self._validate_final_weights()
@@ -141,8 +132,45 @@ class Run:
             self.lock.release()
         return self.directory
 
+    def _adopt(self, plan: Plan, experiment: Experiment) -> None:
+        self.plan = plan
+        self.settings = plan.settings | {"seed_everything": experiment.config["seed_everything"]}
+        sizes = accepted_sizes(self.settings["model.network"], plan.graph.sizes)
+        self.sized_settings = self.settings | prefixed("model.network", sizes)
+        self.trainer = experiment.trainer
+        self.data = experiment.datamodule
+        self.data.serve(plan.graph)
+        self.model = _build_model(experiment, plan)
+
+    def _settle_plan(self) -> None:
+        """Hold any race, and let all ranks take rank 0's derived inputs, which rounding and memory may change."""
+        plan = self.plan
+        if plan.entrants:
+            # A requeued job that names no directory learns only now that it has begun.
+            work = self.ranks.run_on_rank_zero(self._begun_work)
+            if work.own is None:
+                plan = raced(plan, self.layers, self.trainer, self.ranks, self.requests)
+            else:
+                plan = make_plan(self.layers, work.settings, partial(continued_graph, start=work.own, given=None))
+        encoding = self.ranks.broadcast(plan.graph.encoding) if plan.graph.encoding.derives else plan.graph.encoding
+        if encoding != plan.graph.encoding:
+            plan = plan._replace(graph=open_graph(data_settings(plan.settings), encoding, plan.graph.store))
+        if plan is not self.plan:
+            seed = {"seed_everything": self.settings["seed_everything"]}
+            self._adopt(plan, Experiment(plan.settings | seed, trainer=self.trainer))
+
+    def _begun_work(self) -> EarlierWork:
+        if not self.directory.last.exists() and not self.directory.read_status():
+            self.directory.check_nothing_to_lose()
+        return earlier_work([*self.layers, {"trainer.default_root_dir": str(self.directory.path)}], None)
+
     def _equip_trainer(self, callbacks: Sequence[Callback]) -> None:
         """Add what needs the run directory, which is known only once the ranks have started."""
+        self.reporter = ConsoleReporter(self.data, self.directory, self.plan.notes, self.plan.baselines)
+        saves = saves_checkpoints(self.settings)
+        self.saving = RunCheckpoint(
+            self.directory, self.ranks, self.requests, self.sized_settings, saves, self.lock.check
+        )
         # The directory changes only once training does start, so a refused command leaves a finished run as it was.
         beginning = LambdaCallback(
             on_fit_start=lambda *_: self._log_hyperparameters(),
@@ -155,7 +183,14 @@ class Run:
             mode = METRICS[monitor].mode
             ours.append(RunEarlyStopping(f"val_{monitor}", mode=mode, check_on_train_epoch_end=False, **stopping))
         trainer = self.trainer
-        trainer.callbacks = [*ours, *trainer.callbacks, LambdaCallback(on_train_end=self.saving.after_train_end)]
+        decay = self.settings["weight_averaging"]
+        averaging = [RunAveraging(decay)] if decay and not has_own_averaging(trainer) else []
+        trainer.callbacks = [
+            *ours,
+            *trainer.callbacks,
+            *averaging,
+            LambdaCallback(on_train_end=self.saving.after_train_end),
+        ]
         trainer.run_dir = self.directory.path
         trainer.run_state = self.saving.run_state
         if self.settings["trainer.logger"] is not False and not self.settings["trainer.fast_dev_run"]:
@@ -205,9 +240,10 @@ class Run:
     def _hand_over(self, received: signal.Signals) -> None:
         """Leave an interrupted run to the next job."""
         self.lock.release()
-        saved = f"It continues from {self.directory.last}" if self.saving.enabled else "Nothing is saved"
+        saves = saves_checkpoints(self.settings)
+        saved = f"It continues from {self.directory.last}" if self.directory.last.exists() else "Nothing is saved"
         log.info("\nStopped by %s at step %d. %s.", received.name, self.trainer.global_step, saved)
-        if received != signal.SIGINT and self.saving.enabled:
+        if received != signal.SIGINT and saves:
             requeue = partial(slurm.requeue, only_if_preempted=received == signal.SIGTERM)
             self.ranks.run_on_rank_zero(requeue)  # the others wait, or srun would end rank 0 along with them
 
@@ -215,7 +251,7 @@ class Run:
 def _build_model(experiment: Experiment, plan: Plan) -> NodeModel:
     graph = plan.graph
     try:
-        network = experiment.build_network(graph.sizes)
+        network = new_network(plan.settings, graph)
     except TypeError as error:  # all other arguments have been tried already
         remedies = ["data.direction_as_relation to false"] if graph.encoding.direction_as_relation else []
         if graph.store.num_edge_types and experiment.datamodule.reads_tables and not graph.store.node_types:
@@ -226,6 +262,5 @@ def _build_model(experiment: Experiment, plan: Plan) -> NodeModel:
         raise InputError(f"{name} takes no relations; set {' and '.join(remedies)}, or use MAGNA.") from error
     if graph.edge_dim and edge_dim_of(network) is None:
         log.warning("%s takes no edge features, so they are not used.", type(network).__name__)
-    materialize(network, graph.sizes)
     kind = NodeClassifier if graph.task.name == "multiclass" else NodeModel
     return kind(network, **experiment.model_arguments())

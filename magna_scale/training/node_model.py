@@ -44,6 +44,7 @@ from magna_scale.training.datamodule import ExactBatch, GraphDataModule
 from magna_scale.training.epoch_loss import EpochLoss, all_reduce_sum
 from magna_scale.training.lightning_internals import is_handing_back, load_training_data_again, trainer_checkpoint
 from magna_scale.training.lr_schedule import WarmupCosineLR, scheduler_config, step_after_validation
+from magna_scale.training.objective import Objective, magna_outputs, takes_sparse
 
 
 class NodeModel(LightningModule):
@@ -98,29 +99,9 @@ class NodeModel(LightningModule):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         check_batch(batch)
-        if "seed" in batch:  # dropout then depends on the batch alone, so no random state needs saving
-            on_gpu = self.device.type == "cuda"
-            (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(batch.seed)
-        # Nothing here reads a value back, which on a GPU would mean waiting for it. Ranks exchange their counts
-        # before the forward pass, where they are level anyway.
-        options = self.options
-        task = self._task()
-        seeds = batch.batch_size
-        labels = batch.y[:seeds]
-        rows = len(batch.x) if options.consistency_weight and not batch.get("padding") else seeds
-        counts = [task.known(labels).sum(), torch.full((), rows - seeds, device=self.device)]
-        labelled, unlabelled = all_reduce_sum(torch.stack(counts).float(), self.trainer)
-        num_passes = options.consistency_passes if options.consistency_weight else 1
-        passes = [self._logits(batch, rows) for _ in range(num_passes)]
-        losses = [task.loss(logits[:seeds], labels, options.label_smoothing, self._weights) for logits in passes]
-        loss = losses[0] if num_passes == 1 else torch.stack(losses).mean()
-        self._step_loss = loss.detach().float(), counts[0].float()
-        # DDP averages the ranks' gradients. This makes that the gradient of the means over all their nodes.
-        loss = loss * (self.trainer.world_size / labelled.clamp(min=1))
-        if options.consistency_weight:
-            risen = min((self.global_step + 1) / max(options.consistency_warmup, 1), 1)
-            weight = risen * options.consistency_weight * self.trainer.world_size / unlabelled.clamp(min=1)
-            loss = loss + weight * task.disagreement([each[seeds:] for each in passes], options.consistency_temperature)
+        summed = partial(all_reduce_sum, trainer=self.trainer)
+        objective = Objective(self._task(), self.options, self._weights, summed, self.trainer.world_size)
+        loss, self._step_loss = objective(self._logits, batch, self.global_step)
         return loss
 
     def on_fit_start(self) -> None:
@@ -328,17 +309,15 @@ class NodeModel(LightningModule):
             attach_scaler(self.network, graph.scaler)
 
     def _logits(self, batch: Any, rows: int) -> Tensor:
+        if type(self).forward is NodeModel.forward and is_plain_magna(self.network):
+            return magna_outputs(self.network, batch, rows)
         x = as_argument(self.network, batch.x)
         edge_type = batch.get("edge_type")
         extras = {"edge_attr": batch.edge_attr} if "edge_attr" in batch and edge_dim_of(self.network) else {}
-        unchanged = type(self).forward is NodeModel.forward
-        if unchanged and "x_sparse" in batch and _takes_sparse(self.network, x):
+        if type(self).forward is NodeModel.forward and "x_sparse" in batch and takes_sparse(self.network, x):
             x = batch.x_sparse
         elif x.is_sparse_csr and not is_ours(uncompiled(self.network)) and self._data() is not None:
             x = x.to_dense()
-        if unchanged and is_plain_magna(self.network):
-            edges = batch.get("adjacency") or batch.edge_index
-            return at_least_float32(self.network(x, edges, edge_type, num_targets=rows, **extras))
         logits = self(x, batch.edge_index, edge_type, **extras)
         check_logits(logits, rows, self._num_outputs())
         return at_least_float32(logits[:rows])
@@ -408,9 +387,3 @@ def _encoding_from_sizes(settings: Settings) -> Encoding:
 def _first_weights(state: Mapping[str, Any]) -> list[float]:
     matrices = (each for each in state.values() if isinstance(each, Tensor) and not is_lazy(each) and each.dim() > 1)
     return next(matrices, torch.empty(0)).flatten()[:8].tolist()
-
-
-def _takes_sparse(network: nn.Module, x: Tensor) -> bool:
-    """Only this package's own networks do, and only in full precision."""
-    full_precision = next(network.parameters()).dtype == torch.float32
-    return is_ours(network) and x.is_cpu and full_precision and not torch.is_autocast_enabled("cpu")

@@ -1,13 +1,20 @@
 """From a user's layers to the final settings of a training command, and its graph."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from pytorch_lightning.callbacks import Timer
+
 from magna_scale.console import only_errors
 from magna_scale.graph.graph import Graph
+from magna_scale.graph.store import Store
+from magna_scale.job.ranks import Ranks
+from magna_scale.job.signals import StopRequests
 from magna_scale.settings import auto
+from magna_scale.settings.auto import Entrant
 from magna_scale.settings.data import DataSettings, tables_of
 from magna_scale.settings.keys import CLASS_KEYS, MAGNA, Settings
 from magna_scale.settings.layers import keys_set_by, merged
@@ -18,7 +25,9 @@ from magna_scale.settings.roles import is_hyperparameter
 from magna_scale.training.experiment import Experiment, training_parser
 from magna_scale.training.lr_schedule import spans_the_run
 from magna_scale.training.node_model import NodeModel
+from magna_scale.training.race import Race, is_worth_holding
 from magna_scale.training.resuming import earlier_store
+from magna_scale.training.trainer import RunTrainer
 
 LENGTH_KEYS = {"trainer.max_epochs", "trainer.max_steps"}
 PASSING_KEYS = {
@@ -30,6 +39,9 @@ class Plan(NamedTuple):
     settings: Settings
     graph: Graph
     notes: list[str]  # where the settings that the user did not give came from
+    entrants: Sequence[Entrant] = ()  # if a race is to choose the settings. Until then, they are the first one's
+    ranked: Sequence[Entrant] = ()  # once it has been held, with the winner first
+    baselines: str | None = None  # a line with the race's scores of plain models
 
 
 def make_plan(layers: Layers, stored: Layers = (), read_graph: Callable[[DataSettings], Graph] = open_graph) -> Plan:
@@ -42,30 +54,46 @@ def make_plan(layers: Layers, stored: Layers = (), read_graph: Callable[[DataSet
     chooses = settings["auto"] and not stored
     given = keys_set_by(layers)
     heads_are_open = chooses and settings["model.network"] == MAGNA and "model.network.heads" not in given
-    trial = settings | {"model.network.heads": auto.HEADS} if heads_are_open else settings
-    data: DataSettings = _tried_out(trial).datamodule
+    data: DataSettings = _tried_out(settings | {"model.network.heads": 1} if heads_are_open else settings).datamodule
     data.check_table_keys(tables_of(merged(stored)))
     graph = read_graph(data)
+    if not chooses:
+        return _plan(settings, data, graph, _kept_settings(settings, layers, data.pinned()) if stored else [])
+    entrants = auto.entrants(graph, parser, layers)
+    plan = plan_for(entrants[0], graph.store, layers)
+    if not is_worth_holding(entrants, graph):
+        return plan
+    store = graph.store
+    graph.task.check_monitor(plan.settings["model.monitor"], store.labels[store.splits["valid"]], store.title)
+    return plan._replace(entrants=entrants)
 
+
+def plan_for(entrant: Entrant, store: Store, layers: Layers) -> Plan:
+    given = keys_set_by(layers)
     notes = []
-    if chooses:
-        choices = auto.choose(graph, parser, layers)
-        settings = resolve(parser, layers, chosen=merged(choice.settings for choice in choices))
-        data = data_settings(settings)
-        graph = open_graph(data, store=graph.store)
-        for reason, chosen in choices:
-            in_effect = {key: value for key, value in chosen.items() if key not in given and key in settings}
-            if in_effect:
-                notes.append(auto.describe(f"Chosen for {reason}", in_effect))
-    elif stored:
-        notes = _kept_settings(settings, layers, data.pinned())
-    settings |= data.pinned()
-    settings["data.standardize"] = graph.encoding.standardize
-    settings["model.monitor"] = graph.task.own_monitor(settings["model.monitor"])
-    return Plan(settings, graph, notes)
+    for reason, chosen in entrant.choices:
+        in_effect = {key: value for key, value in chosen.items() if key not in given and key in entrant.settings}
+        if in_effect:
+            notes.append(auto.describe(f"Chosen for {reason}", in_effect))
+    data = data_settings(entrant.settings)
+    return _plan(entrant.settings, data, open_graph(data, store=store), notes)
 
 
-def plan_runs(layers: Layers, begun_with: Settings | None, runs: Iterable[Path]) -> tuple[Plan, Settings]:
+def raced(plan: Plan, layers: Layers, trainer: RunTrainer, ranks: Ranks, requests: StopRequests) -> Plan:
+    """The plan of the winner. All ranks call this together. The race takes up to a third of any ``max_time``."""
+    timers = [each.time_remaining() for each in trainer.callbacks if isinstance(each, Timer)]
+    seconds = min((each for each in timers if each is not None), default=math.inf) / 3
+    outcome = Race(list(plan.entrants), plan.graph, trainer.strategy.root_device, ranks, requests).run(seconds)
+    if outcome is None:
+        return plan._replace(entrants=())
+    won = plan if outcome.winner is plan.entrants[0] else plan_for(outcome.winner, plan.graph.store, layers)
+    ranked = [record.entrant for record in outcome.records]
+    return won._replace(notes=[outcome.table(), *won.notes], entrants=(), ranked=ranked, baselines=outcome.baselines())
+
+
+def plan_runs(
+    layers: Layers, begun_with: Settings | None, runs: Iterable[Path], requests: StopRequests
+) -> tuple[Plan, Settings]:
     """The plan of a search or a set of seeds, and the settings that each of its ``runs`` starts from."""
     kept: Settings = {}
 
@@ -76,6 +104,8 @@ def plan_runs(layers: Layers, begun_with: Settings | None, runs: Iterable[Path])
         return open_graph(data, store=store)
 
     plan = make_plan(layers, [] if begun_with is None else [continued_settings(begun_with, layers)], read_graph)
+    if plan.entrants:
+        plan = raced(plan, layers, Experiment(plan.settings).trainer, Ranks(), requests)
     return plan, plan.settings | kept | {"auto": False}
 
 
@@ -93,6 +123,13 @@ def continued_settings(stored: Settings, layers: Layers) -> Settings:
     if any(str(stated[key]) not in (str(stored.get(key)), "None", "null") for key in given & LENGTH_KEYS):
         dropped |= LENGTH_KEYS
     return {key: value for key, value in stored.items() if key not in dropped}
+
+
+def _plan(settings: Settings, data: DataSettings, graph: Graph, notes: list[str]) -> Plan:
+    settings = settings | data.pinned()
+    settings["data.standardize"] = graph.encoding.standardize
+    settings["model.monitor"] = graph.task.own_monitor(settings["model.monitor"])
+    return Plan(settings, graph, notes)
 
 
 def _tried_out(settings: Settings) -> Experiment:

@@ -15,7 +15,7 @@ from magna_scale.readers.datasets import find_store, stores_with
 from magna_scale.readers.tables.source import TableSource
 from magna_scale.settings.data import DataSettings
 from magna_scale.settings.keys import Settings
-from magna_scale.settings.open_graph import open_graph, store_of
+from magna_scale.settings.open_graph import open_graph, read_graph, store_of
 from magna_scale.settings.roles import differences
 
 log = logging.getLogger(__name__)
@@ -71,11 +71,11 @@ def continued_graph(data: DataSettings, start: Checkpoint | None, given: Checkpo
         return open_graph(data)
     trained = start.encoding
     imposed = None if given is None else given.encoding
-    graph = open_graph(data, imposed, _own_store(data, start))
+    graph = read_graph(data, imposed, _own_store(data, start))
     fresh = graph.encoding
     if (trained.fingerprint, trained.schema, trained.choices()) == (fresh.fingerprint, fresh.schema, fresh.choices()):
         return open_graph(data, trained, graph.store)
-    return graph
+    return open_graph(data, imposed, graph.store)
 
 
 def earlier_store(data: DataSettings, runs: Iterable[Path]) -> Store | None:
@@ -132,7 +132,7 @@ def _own_store(data: DataSettings, start: Checkpoint) -> Store | None:
         if store is not None and (not status["finished"] or source.was_read_earlier_into(store)):
             log.info("The run keeps its store, %s, whatever the tables now hold.", store.path)
             return store_of(data, store.path, start.encoding)
-    if schema is not None and schema["version"] == 1:  # today's reader would fit other columns
+    if schema is not None and "keeps_repeats" not in schema:  # today's reader would read it otherwise
         with suppress(InputError):
             store = store_of(data, source, start.encoding)
             return store if store.fingerprint == start.fingerprint else None

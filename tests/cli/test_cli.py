@@ -205,7 +205,7 @@ def assert_refused(command, message, capsys):
         ("fit --config arxiv/clusters", "neither a file nor a recipe. The recipes are: arxiv/{cluster,full"),
         ("fit --model.network.hops many", "error: In model.network: hops is many; set it to a whole number"),
         ("fit --model.network.alpha 1.5", "alpha is 1.5; set it to a number from 0 to 1"),
-        ("fit --model.network.hidden_channels 30", "4 heads do not divide"),
+        ("fit --model.network.hidden_channels 30 --model.network.heads 4", "4 heads do not divide"),
         ("fit --data.sampler.batch_size 0", "batch_size is 0"),
         ("fit --data.sampler.num_neighbors [-2]", "num_neighbors is -2"),
         ("prepare --data.sampler ClusterSampler --data.sampler.num_parts 6001", "only 6000 nodes; lower"),

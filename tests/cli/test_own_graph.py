@@ -19,7 +19,8 @@ from magna_scale.tasks.multiclass import Multiclass
 
 FIT = (
     f"fit {QUIET} --data.dataset graph --data.tables.category_columns [colour] --data.sampler.batch_size 64 "
-    "--model.network.hidden_channels 16 --model.network.heads 2 --trainer.max_epochs 4 --trainer.default_root_dir run"
+    "--model.network.hidden_channels 16 --model.network.heads 2 --trainer.max_epochs 4 --trainer.default_root_dir run "
+    "--trainer.check_val_every_n_epoch 1"
 )
 BEST = f"{QUIET} --ckpt_path run/checkpoints/best.ckpt"
 

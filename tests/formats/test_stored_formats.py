@@ -145,6 +145,7 @@ def test_a_run_with_a_split_by_date_gives_its_stored_results_again():
     run("test --ckpt_path run/checkpoints/best.ckpt")
     run("predict --ckpt_path run/checkpoints/best.ckpt")
     ours, stored = read_json("run/test.json"), read_json(DATED / "run/test.json")
+    assert ours.pop("average_precision") == 1
     assert ours == {**stored, "loss": pytest.approx(stored["loss"], rel=1e-5), "checkpoint": ours["checkpoint"]}
     ours, stored = (predictions(folder / "run/predictions.parquet") for folder in (Path(), DATED))
     assert [row[:2] for row in ours] == [row[:2] for row in stored]
@@ -179,6 +180,14 @@ def test_checkpoints_of_formats_5_and_6_score_their_stores_and_tables_as_they_di
     for graph in ("store", "clinic"):
         assert load("clinic.ckpt").predict(Path(graph)).probabilities[:4, 0] == pytest.approx(expected, abs=1e-5)
     assert load("clinic.ckpt").open_graph().store.fingerprint == Store(Path("store")).fingerprint
+
+
+def test_a_checkpoint_of_format_7_keeps_its_counts_positions_and_average():
+    shutil.copytree(STORED / "v7/clinic", "clinic")
+    predictor = load(STORED / "checkpoint7/clinic.ckpt")
+    assert predictor.predict(Path("clinic")).probabilities[:4, 0] == pytest.approx(
+        [0.35046, 0.469357, 0.40987, 0.528066], abs=1e-5
+    )
 
 
 def test_each_format_has_a_step_from_every_earlier_version():

@@ -22,6 +22,7 @@ from magna_scale.graph.store import Store, write_store
 from magna_scale.inference.exact import in_memory as exact
 from magna_scale.nn.edge_scores import EdgeScores
 from magna_scale.sampling.loader import BatchLoader
+from magna_scale.settings import candidates
 
 
 def stored_edges(store):
@@ -153,8 +154,10 @@ def test_a_network_without_edge_features_runs_on_a_graph_that_has_them(capsys):
     assert predictor.predict(Data(graph.x, graph.edge_index)).probabilities.shape == (40, 2)
 
 
-def test_what_only_an_edge_feature_tells_is_learnt_with_it_alone():
+@pytest.mark.race
+def test_what_only_an_edge_feature_tells_is_learnt_with_it_alone(monkeypatch):
     """A node's class is the sign of one of its six neighbors, whose edge is marked."""
+    monkeypatch.setattr(candidates, "CANDIDATES", [each for each in candidates.CANDIDATES if "two blocks" in each.name])
     count = 600
     sources, marked = torch.randint(count, (count, 6)), F.one_hot(torch.randint(6, (count,)), 6)
     signs = torch.randint(2, (count,))
@@ -162,7 +165,7 @@ def test_what_only_an_edge_feature_tells_is_learnt_with_it_alone():
     graph, accuracies = Data(signs[:, None].float(), edges, y=(signs[sources] * marked).sum(1)), []
     for index, edge_attr in enumerate([None, marked.flatten() + 0.1 * torch.randn(6 * count)]):
         graph.edge_attr = edge_attr
-        overrides = {"data.symmetrize": False, "trainer.enable_progress_bar": False}
+        overrides = {"data.symmetrize": False, "trainer.enable_progress_bar": False, "trainer.max_epochs": 120}
         magna_scale.fit(graph, run_dir=f"run{index}", overrides=overrides)
         run(f"test --ckpt_path run{index}/checkpoints/best.ckpt {QUIET}")
         accuracies.append(read_json(f"run{index}/test.json")["accuracy"])

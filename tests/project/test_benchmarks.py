@@ -47,7 +47,7 @@ def test_the_defaults_benchmark_scores_a_baseline_and_keeps_its_result(real_data
     fork_script("benchmarks/defaults/table.py", real_data, "--graphs=cora", "--seeds=1", "--methods=GCN")
     result = read_json("runs/defaults/cora/GCN-0.json")
     assert 78 < result["test"] < 84
-    assert f"| Cora | {result['test']:.1f}, " in Path("runs/defaults/table.md").read_text()
+    assert f"| Cora | {result['test']:.1f} |" in Path("runs/defaults/table.md").read_text()
 
 
 def test_the_time_to_an_accuracy_is_that_of_the_first_validation_to_reach_it(monkeypatch):

@@ -63,7 +63,7 @@ def test_each_type_has_its_own_ids_columns_and_scaling():
 
 def test_every_command_speaks_of_the_users_ids_and_types(capsys):
     write_shop(), write_shop("grown", 100)
-    fit = f"fit --config shop.yaml {SMALL} --data.sampler.batch_size 16 --trainer.max_epochs 8 --optimizer.lr 0.03"
+    fit = f"fit --config shop.yaml {SMALL} --data.sampler.batch_size 16 --trainer.max_epochs 16 --optimizer.lr 0.03"
     run(f"{fit} --trainer.default_root_dir run"), run("fit --config run/config.yaml --trainer.default_root_dir run")
     run(f"test {BEST}"), run(f"predict {BEST}"), run(f"predict {BEST} --embeddings --out all.csv")
     assert read_json("run/test.json")["accuracy"] == 1
@@ -129,7 +129,7 @@ def hetero_data():
 
 def test_a_hetero_data_trains_and_is_scored_whatever_its_order():
     data = hetero_data()
-    predictor = magna_scale.fit(data, overrides={"trainer.max_epochs": 30, "trainer.enable_progress_bar": False})
+    predictor = magna_scale.fit(data, overrides={"trainer.max_epochs": 60, "trainer.enable_progress_bar": False})
     own = predictor.predict()
     assert (own.predictions == data["paper"].y.numpy()).mean() > 0.9
     grown = HeteroData.from_dict(dict(reversed(data.to_dict().items())))

@@ -99,7 +99,7 @@ def test_every_recipe_leaves_nothing_to_auto():
 
 def test_a_printed_config_leaves_open_what_the_command_does(capsys):
     layer = flattened(yaml.safe_load(printed("fit --model.network.hops 2", capsys)))
-    assert (layer["model.network.hops"], layer["model.network.hidden_channels"]) == (2, 64)
+    assert (layer["model.network.hops"], layer["model.network.expansion"]) == (2, 2)
     assert not {"model.network.heads", "data.sampler", "trainer.max_epochs"} & layer.keys()
     assert flattened(yaml.safe_load(printed("fit --auto false", capsys))) == resolved("--auto false")
 

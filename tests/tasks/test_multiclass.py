@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from sklearn.metrics import average_precision_score
 from torchmetrics.functional.classification import binary_auroc, multiclass_accuracy, multiclass_f1_score
 
 from magna_scale.tasks.multiclass import Multiclass
@@ -26,6 +27,9 @@ def test_the_metrics_are_torchmetrics_in_any_batches(classes, nodes):
         }
         if classes == len(targets.unique()) == 2:  # with ties, since the outputs are rounded
             expected["roc_auc"] = binary_auroc(0.5 + outputs.diff()[:, 0].double() / 64, targets).item()
+            rarer = int(2 * targets.sum() <= nodes)
+            margins = (2 * rarer - 1) * outputs.diff()[:, 0]
+            expected["average_precision"] = average_precision_score(targets == rarer, margins)
         assert scores(outputs, targets) == pytest.approx(expected, rel=1e-5)
         assert scores(outputs, targets, batch_size=3) == pytest.approx(expected, rel=1e-5)
 

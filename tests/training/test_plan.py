@@ -8,9 +8,8 @@ import yaml
 from commands import QUIET, REPOSITORY, assert_same_run, checkpoint, hook, metrics, read_json, run
 from table_files import learnable, write_rows
 
-from magna_scale.settings import auto
-from magna_scale.settings.layers import flattened, merged
-from magna_scale.settings.resolve import resolve
+from magna_scale.settings import auto, candidates
+from magna_scale.settings.layers import flattened
 from magna_scale.training.experiment import training_parser
 from magna_scale.training.plan import make_plan
 
@@ -19,7 +18,7 @@ FIT = f"fit {QUIET} --data.dataset graph --trainer.default_root_dir"
 
 @pytest.fixture
 def tables(monkeypatch):
-    monkeypatch.setattr(auto, "STEPS", 20)
+    monkeypatch.setattr(auto, "MOST_STEPS", 60)
     for name, rows in zip(("nodes", "edges"), learnable(rare=0.2), strict=True):
         write_rows(f"graph/{name}.csv", [{key: row[key] for key in row if key != "colour"} for row in rows])
 
@@ -28,13 +27,13 @@ def config(run_dir):
     return flattened(yaml.safe_load(Path(run_dir, "config.yaml").read_text()))
 
 
-def test_naming_any_keys_default_changes_nothing():
+def test_naming_any_keys_default_changes_nothing(monkeypatch):
     """A key's default is the value that it gets when it is left out."""
+    monkeypatch.setattr(candidates, "CANDIDATES", [candidates.DEFAULT])
     parser, graph = training_parser(), make_plan([]).graph
 
     def outcome(layer):
-        choices = auto.choose(graph, parser, [layer])
-        return resolve(parser, [layer], chosen=merged(choice.settings for choice in choices))
+        return auto.entrants(graph, parser, [layer])[0].settings
 
     defaults = outcome({})
     assert len(defaults) > 140
@@ -96,7 +95,7 @@ def test_a_run_with_stored_choices_of_format_1_keeps_them(tables):
 
 
 def test_a_width_that_only_the_chosen_heads_divide_is_accepted():
-    assert make_plan([{"model.network.hidden_channels": 12}]).settings["model.network.heads"] == 4
+    assert make_plan([{"model.network.hidden_channels": 9}]).settings["model.network.heads"] == 1
 
 
 def test_a_longer_run_keeps_its_other_settings(small_graph, capsys):

@@ -58,6 +58,14 @@ def test_fresh_seeds_alone_decide_and_the_config_is_always_a_finalist():
     assert (len(finalists), finalists[0].trial.number) == (4, 0)
 
 
+@pytest.mark.parametrize(("noise", "keeps_the_config"), [(0.001, False), (1, True)])
+def test_other_settings_win_only_by_more_than_seeds_differ(noise, keeps_the_config):
+    search = study(Training(score=lambda rate, seed: rate + noise * (seed % 3)), trials=12)
+    list(search.explore())
+    assert search.ranked()[0].number
+    assert (search.confirm()[0].trial.number == 0) == keeps_the_config
+
+
 def test_a_stopped_search_goes_on_as_an_unbroken_one():
     def stop(number, *_):
         if number == 3:

@@ -1,10 +1,11 @@
 """The command ``tune``, with real training."""
 
+import re
 import shutil
 from pathlib import Path
 
 import pytest
-from commands import REPOSITORY, SMALL, checkpoint, hook, metrics, run
+from commands import QUIET, REPOSITORY, SMALL, checkpoint, hook, metrics, run
 
 TUNE = f"tune {SMALL} --trainer.max_epochs 1 --out out"
 
@@ -43,6 +44,12 @@ def test_a_stored_search_continues(capsys):
     run(f"{TUNE} --trials 3")
     assert capsys.readouterr().out.count("Changes:") == 1
     assert "The search ran 3 trials" in Path("out/report.md").read_text()
+
+
+def test_a_stored_search_of_format_2_goes_on_with_its_leads(capsys):
+    shutil.copytree(REPOSITORY / "tests/stored/search2", "out")  # one trial of this command
+    run(f"tune {QUIET} --trainer.max_steps 15 --model.network.hidden_channels 8 --trials 2 --out out")
+    assert re.search(r"Trial 1: .* Changes: model.network.num_layers \d+\.\n", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize(

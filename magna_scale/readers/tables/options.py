@@ -52,7 +52,8 @@ class Tables:
         date_columns: Columns that hold dates, with or without a time of day.
         day_first: true reads 01/02/2024 as 1 February, and false as 2 January. Needed only where the values leave a
             doubt.
-        edge_columns: The only columns of the edges that become their features. [] takes all, and null none.
+        edge_columns: The only columns of the edges that become their features. [] takes all. null takes none, and
+            makes one edge of rows that repeat.
         unlabelled: The labels that mean no label, such as [NA]. null takes the usual ones, and asks where in doubt.
         match_case: Tell classes, relations, categories and tokens apart by their letter case and Unicode form.
         fill_gaps: zero, or mean over the training rows, for empty numbers. null takes the median, and marks the gap.

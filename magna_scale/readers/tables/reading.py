@@ -61,7 +61,9 @@ class TableReader:
         edge_sets = [self._edge_set(name, self.pairs[name], visible) for name in self.edges]
         graph.ids = stored_ids(list(self.nodes.values()), self.loader.scratch)
         self.schema["files"] = self.layout.guessed_files
+        self.schema["keeps_repeats"] = self.layout.options.edge_columns is not None
         graph.schema = self.given or self.schema
+        graph.keeps_repeats = graph.schema.get("keeps_repeats", False)
         if first:
             return joined(graph, sets, edge_sets, self.loader.scratch)
         (edges,) = edge_sets

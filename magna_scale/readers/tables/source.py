@@ -17,7 +17,7 @@ from magna_scale.graph.store import MANIFEST, Store
 from magna_scale.readers.tables.layout import Layout
 from magna_scale.readers.tables.options import Tables
 
-READER_VERSION = 4  # it rises whenever the same files can give another store
+READER_VERSION = 5  # it rises whenever the same files can give another store
 
 
 @dataclass

@@ -15,11 +15,12 @@ log = logging.getLogger(__name__)
 
 
 class ConsoleReporter(Callback):
-    def __init__(self, data: GraphDataModule, run: RunDirectory, choices: list[str]) -> None:
+    def __init__(self, data: GraphDataModule, run: RunDirectory, choices: list[str], baselines: str | None) -> None:
         self.store = data.graph.store
         self.sampler = data.sampler
         self.run = run
         self.choices = choices
+        self.baselines = baselines
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         size = "the whole graph"
@@ -51,5 +52,7 @@ class ConsoleReporter(Callback):
             assert isinstance(module, NodeModel)
             score = f"{best[module.monitor]:{METRICS[module.monitor].layout}}, in epoch {best['epoch']}"
             log.info(f"Best validation {METRICS[module.monitor].title} on {self.store.title}: {score}.")
+        if self.baselines:
+            log.info(self.baselines)
         if self.run.best.exists():
             log.info(f"Next: magna-scale test --ckpt_path {shlex.quote(str(self.run.best))}")

@@ -81,6 +81,11 @@ def swaps_weights(trainer: Trainer) -> bool:
     return any(isinstance(each, callbacks.WeightAveraging) for each in trainer.callbacks)  # type: ignore[attr-defined]
 
 
+def has_own_averaging(trainer: Trainer) -> bool:
+    kinds = callbacks.WeightAveraging, callbacks.StochasticWeightAveraging
+    return any(isinstance(each, kinds) for each in trainer.callbacks)  # type: ignore[attr-defined]
+
+
 def adopt_average(trainer: Trainer, module: LightningModule) -> None:
     """StochasticWeightAveraging does this itself only in a run that reaches trainer.max_epochs."""
     for callback in trainer.callbacks:  # type: ignore[attr-defined]

@@ -13,7 +13,7 @@ from magna_scale.nn.conv import MAGNAConv, check_features
 from magna_scale.nn.edges import Edges
 from magna_scale.nn.model import MAGNA
 from magna_scale.nn.networks import evaluating
-from magna_scale.nn.scaling import scaled_edge_attr, scaled_x
+from magna_scale.nn.scaling import scaled_edge_attr, scaled_x, scaler_of
 from magna_scale.nn.schedule import AllAtOnce
 from magna_scale.ops.adjacency import Adjacency, as_adjacency
 
@@ -43,7 +43,10 @@ def multi_hop_attention(
     """
     if not isinstance(model, MAGNA):
         raise InputError(f"model is a {type(model).__name__}; pass a MAGNA, such as a NodeClassifier's network.")
-    x = scaled_x(model, x)
+    scaler = scaler_of(model)
+    given = {"x": x} if scaler is None else scaler.completed(x, edge_index, edge_type, edge_attr)
+    edge_type = given.get("edge_type", edge_type)
+    x = scaled_x(model, given["x"])
     edge_attr = None if edge_attr is None else scaled_edge_attr(model, edge_attr)
     check_features(x, model.in_channels)
     check_node(node, len(x))

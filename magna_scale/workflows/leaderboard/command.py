@@ -85,7 +85,7 @@ def _run_seeds(layers: Layers, paths: dict[int, Path]) -> None:
     check_destination(paths[0])
     checkpoints = (latest_checkpoint(RunDirectory(path)) for path in paths.values())
     begun_with = next((hyperparameters(each.layer(training=True)) for each in checkpoints if each and each.step), None)
-    plan, settings = plan_runs(layers, begun_with, paths.values())
+    plan, settings = plan_runs(layers, begun_with, paths.values(), StopRequests())
     for line in plan.notes:
         log.info(line)
     finished = [seed for seed, path in paths.items() if RunDirectory(path).read_status().get("finished")]

@@ -6,6 +6,7 @@ import shlex
 import shutil
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import optuna
 import torch
@@ -30,6 +31,7 @@ from magna_scale.training.callbacks.run_checkpoint import RunCheckpoint
 from magna_scale.training.experiment import saves_checkpoints, training_parser
 from magna_scale.training.fit import fit
 from magna_scale.training.plan import plan_runs
+from magna_scale.workflows.tune.leads import leads, runners_up
 from magna_scale.workflows.tune.space import Space
 from magna_scale.workflows.tune.study import ENDED, JOURNAL, Budget, Study, Watch, recorded_facts
 from magna_scale.workflows.tune.trial_report import changes, outcome, write_report
@@ -64,13 +66,16 @@ def tune(
     folder = _checked_folder(out, resolve(training_parser(), layers))
     known = recorded_facts(folder)
     begun_with = None if known is None else flattened(migrate.config(known["settings"]))
-    plan, of_trials = plan_runs(layers, begun_with, folder.glob("trials/*/seed-*"))
+    plan, of_trials = plan_runs(layers, begun_with, folder.glob("trials/*/seed-*"), requests)
     settings = plan.settings
     store = plan.graph.store
-    searched = Space.built_in(settings) if space is None else Space.read(Path(space).expanduser(), settings)
+    searched = _space(space, settings, known)
     metric = METRICS[settings["model.monitor"]]
     study = Study(folder, searched, metric, seeds, budget, partial(_train, of_trials, requests))
-    _check_same_study(study, settings, store.fingerprint)
+    start = {"built_in": space is None, "rivals": runners_up(plan.ranked) if plan.ranked and space is None else None}
+    rivals = _check_same_study(study, settings, store.fingerprint, start)["rivals"]
+    if rivals is not None:
+        study.leads = leads(settings, rivals)
     log.info("\n".join([store.summary(), *plan.notes]))
     log.info("Searching %d keys for validation %s.", len(searched.distributions), metric.title)
     try:
@@ -166,12 +171,20 @@ def _checked_folder(out: str | None, settings: Settings) -> Path:
     return folder
 
 
-def _check_same_study(study: Study, settings: Settings, fingerprint: str) -> None:
+def _space(path: str | None, settings: Settings, known: dict[str, Any] | None) -> Space:
+    if path is not None:
+        return Space.read(Path(path).expanduser(), settings)
+    return Space.described(known["space"], settings) if known and known["built_in"] else Space.built_in(settings)
+
+
+def _check_same_study(study: Study, settings: Settings, fingerprint: str, start: dict[str, Any]) -> dict[str, Any]:
+    """Returns what is on record. ``start`` is recorded by the first worker, and not compared."""
     facts = {"data": fingerprint, "space": study.space.describe(), "seeds": study.seeds}
-    known = study.begun_with({"settings": nested(hyperparameters(settings)), **facts})
+    known = study.begun_with({"settings": nested(hyperparameters(settings)), **facts, **start})
     found = differences(flattened(migrate.config(known["settings"])), hyperparameters(settings), is_compared)
     found = found or [f"it differs in its {name}" for name, value in facts.items() if known[name] != value]
     if found:
         raise InputError(
             f"{study.out} holds another search: {'; '.join(found)}. Restore that to continue it, or give another --out."
         )
+    return known

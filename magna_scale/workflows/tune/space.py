@@ -8,15 +8,21 @@ from typing import Any
 
 import optuna
 import yaml
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+    json_to_distribution,
+)
 
 from magna_scale.errors import InputError
 from magna_scale.settings.roles import is_hyperparameter
 
 # A space file's contents. A config gets those of the keys that its network and optimiser have.
 BUILT_IN: dict[str, Any] = {
-    "model.network.hidden_channels": [64, 128],
-    "model.network.num_layers": {"low": 1, "high": 4},
+    "model.network.hidden_channels": [24, 32, 48, 64, 128],
+    "model.network.num_layers": {"low": 1, "high": 4},  # or up to twice the config's
     "model.network.hops": {"low": 1, "high": 10, "log": True},
     "model.network.alpha": {"low": 0.0, "high": 0.5, "step": 0.05},
     "model.network.attention_scale": [0.1, 0.3, 1.0, 3.0],
@@ -25,8 +31,9 @@ BUILT_IN: dict[str, Any] = {
     "model.network.dropout": {"low": 0.0, "high": 0.7, "step": 0.1},
     "model.network.edge_dropout": {"low": 0.0, "high": 0.7, "step": 0.1},
     "optimizer.lr": {"low": 0.002, "high": 0.03, "log": True},
-    "optimizer.weight_decay": {"low": 0.0001, "high": 0.3, "log": True},
+    "optimizer.weight_decay": {"low": 0.0001, "high": 1.0, "log": True},
 }
+DEPTH = "model.network.num_layers"
 RANGE_KEYS = {"low", "high", "log", "step"}
 NOT_COMPARABLE = (
     "data.dataset",
@@ -48,7 +55,17 @@ class Space:
 
     @classmethod
     def built_in(cls, config: Mapping[str, Any]) -> "Space":
-        return cls({key: entry for key, entry in BUILT_IN.items() if key in config}, config)
+        entries = {key: entry for key, entry in BUILT_IN.items() if key in config}
+        if DEPTH in entries:
+            entries[DEPTH] = entries[DEPTH] | {"high": max(entries[DEPTH]["high"], 2 * config[DEPTH])}
+        return cls(entries, config)
+
+    @classmethod
+    def described(cls, description: Mapping[str, str], config: Mapping[str, Any]) -> "Space":
+        """That of a search that has begun."""
+        space = cls({}, config)
+        space.distributions = {key: json_to_distribution(text) for key, text in description.items()}
+        return space
 
     @classmethod
     def read(cls, path: Path, config: Mapping[str, Any]) -> "Space":
@@ -73,9 +90,10 @@ class Space:
     def describe(self) -> dict[str, str]:
         return {key: optuna.distributions.distribution_to_json(each) for key, each in self.distributions.items()}
 
-    def nearest(self) -> dict[str, Any]:
-        """The point that is most like the config, which may itself lie outside the space."""
-        return {key: _nearest(values, self.config[key]) for key, values in self.distributions.items()}
+    def nearest(self, flags: Mapping[str, str] | None = None) -> dict[str, Any]:
+        """The point that is most like the config with those flags, which may itself lie outside the space."""
+        config = {**self.config, **{key: yaml.safe_load(text) for key, text in (flags or {}).items()}}
+        return {key: _nearest(values, config[key]) for key, values in self.distributions.items()}
 
     def flags(self, point: Mapping[str, Any]) -> dict[str, str]:
         """The keys in which ``point`` differs from the config."""

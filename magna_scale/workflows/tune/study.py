@@ -23,9 +23,10 @@ from magna_scale.files import one_builder, writing
 from magna_scale.job.lock import InUse, RunLock
 from magna_scale.tasks.task import Metric
 from magna_scale.workflows.tune.journal import Journal
+from magna_scale.workflows.tune.leads import Lead
 from magna_scale.workflows.tune.space import Space
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 JOURNAL = "study.journal"
 REMEDY = "Give --out a writable folder."
 TRIAL_SEED = 100
@@ -58,13 +59,15 @@ def recorded_facts(out: Path) -> dict[str, Any] | None:
     with writing(journal, REMEDY), one_builder(journal):
         studies = optuna.storages.JournalStorage(Journal(journal)).get_all_studies()
     facts = studies[0].user_attrs.get("magna_scale") if studies else None
-    if facts is not None:
-        migrate.check_version(out, facts["format_version"], FORMAT_VERSION)
-    return facts
+    if facts is None:
+        return None
+    migrate.check_version(out, facts["format_version"], FORMAT_VERSION)
+    return migrate.search(facts)
 
 
 class Study:
     def __init__(self, out: Path, space: Space, metric: Metric, seeds: int, budget: Budget, train: Train) -> None:
+        self.leads: list[Lead] = []  # they make the trials after the first
         self.out = out
         self.space = space
         self.metric = metric
@@ -89,7 +92,7 @@ class Study:
             if known is None:
                 known = json.loads(json.dumps({"format_version": FORMAT_VERSION, **facts}))
                 self.optuna.set_user_attr("magna_scale", known)
-        return known
+        return migrate.search(known)
 
     def trials(self, *states: TrialState) -> list[FrozenTrial]:
         return self.optuna.get_trials(deepcopy=False, states=states)
@@ -114,7 +117,7 @@ class Study:
         yield from self._abandoned()
 
     def confirm(self) -> list[Finalist] | None:
-        """Train the finalists with fresh seeds, and rank them by those alone. None if another worker is still busy."""
+        """Train the finalists with fresh seeds, and put the winner first. None if another worker is still busy."""
         if self.trials(TrialState.RUNNING):
             return None
         trials, seeds = self._final()
@@ -133,7 +136,16 @@ class Study:
                     busy.append(trial)
             pending = busy
         finalists.sort(key=lambda each: (-self.metric.merit(statistics.fmean(each.scores)), each.trial.number))
-        return None if pending else finalists
+        if pending:
+            return None
+        first = next(each for each in finalists if not each.trial.number)
+        return sorted(finalists, key=lambda each: not (each is first or self._beats(each, first)))
+
+    def _beats(self, finalist: Finalist, first: Finalist) -> bool:
+        """Whether it leads by more than seeds differ. Each trial's own seeds count towards their spread."""
+        variances = [statistics.variance([*each.scores, each.trial.value or 0]) for each in (finalist, first)]
+        ours, theirs = (self.metric.merit(statistics.fmean(each.scores)) for each in (finalist, first))
+        return ours - theirs > statistics.fmean(variances) ** 0.5
 
     def _abandoned(self) -> Iterator[FrozenTrial]:
         for running in self.trials(TrialState.RUNNING):
@@ -145,10 +157,21 @@ class Study:
             ranked = self.ranked()
             if count >= self.budget.trials or (ranked and self._minutes_needed() > self.budget.minutes):
                 return None
-            if not self.trials(TrialState.WAITING) and (count == 0 or count % 4):
-                self.optuna.enqueue_trial(self._kept(ranked[0].params if ranked else self.space.nearest(), count))
+            if not self.trials(TrialState.WAITING):
+                self._enqueue(count, ranked[0] if ranked else None)
             self.optuna.sampler = optuna.samplers.TPESampler(seed=count)
             return self.optuna.ask(self.space.distributions)
+
+    def _enqueue(self, number: int, best: FrozenTrial | None) -> None:
+        """A trial that is not enqueued draws all keys of the space anew."""
+        flags = {} if best is None else best.user_attrs["flags"]
+        led = self.leads[number - 1](flags) if 0 < number <= len(self.leads) else None
+        if led is not None and all(each.user_attrs["flags"] != led for each in self.trials(*ENDED)):
+            self.optuna.enqueue_trial(self.space.nearest(led), {"flags": led})
+        elif number == 0 or number % 4:
+            others = {key: text for key, text in flags.items() if key not in self.space.distributions}
+            point = self._kept(self.space.nearest() if best is None else best.params, number)
+            self.optuna.enqueue_trial(point, {"kept": others})
 
     def _kept(self, best: dict[str, Any], number: int) -> dict[str, Any]:
         """Three trials in four draw only three keys anew, since few wholly new settings beat the best so far."""
@@ -169,7 +192,8 @@ class Study:
         yield ended
 
     def _outcome(self, trial: optuna.Trial, folder: Path) -> tuple[TrialState, float | None]:
-        flags = self.space.flags(trial.params) if trial.number else {}
+        drawn = trial.user_attrs.get("kept", {}) | self.space.flags(trial.params) if trial.number else {}
+        flags = trial.user_attrs.get("flags", drawn)
         trial.set_user_attr("flags", flags)
         same = [each for each in self.ranked() if each.user_attrs["flags"] == flags]
         if same:

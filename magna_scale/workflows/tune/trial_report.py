@@ -21,9 +21,10 @@ def write_report(study: Study, finalists: list[Finalist], dataset: str) -> str:
     first = next(each for each in finalists if each.trial.number == 0)
     best, start = (statistics.fmean(each.scores) for each in (winner, first))
     verdict = f"Trial {winner.trial.number} scores {best:.4f}, and the config that the search began with {start:.4f}."
+    unbeaten = f"No trial beat the config that the search began with, at {start:.4f}, by more than seeds differ."
     rows = [[each.trial.number, plus_minus(summary(each.scores)), changes(each.trial)] for each in finalists]
     final = [
-        f"No trial beat the config that the search began with, at {start:.4f}." if winner is first else verdict,
+        unbeaten if winner is first else verdict,
         table(["Trial", f"With {len(winner.scores)} fresh seeds", "Changes"], rows),
     ]
     parts = [
