@@ -68,6 +68,9 @@ class NumericColumn(Column):
     def fitted(self, cells: Cells, rows: FitRows) -> Self:
         train = np.concatenate([*self.numbers(cells.where(rows.train_sample))])
         known = train[~np.isnan(train).any(axis=1)]
+        if (known == known[:1]).all():  # it may describe the nodes without a label, such as the shops of the users
+            train = np.concatenate([*self.numbers(cells.where(rows.visible_sample))])
+            known = train[~np.isnan(train).any(axis=1)]
         self.marks_gaps = len(known) < len(train) and cells.conventions.fill_gaps is None
         known = known if len(known) else np.zeros((1, train.shape[1]))
         self.fill = (np.mean if cells.conventions.fill_gaps else np.median)(known, axis=0).tolist()

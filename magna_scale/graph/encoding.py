@@ -251,6 +251,6 @@ def _quantile_curves(store: Store) -> Curves:
 
     if store.schema is not None or store.node_types:
         raise InputError("data.quantiles is for a graph without node types or tables, which have theirs; leave it out.")
-    train = store.splits["train"]
-    rows = store.dense.rows(train[:: len(train) // QUANTILE_ROWS + 1]) + store.feature_offset
+    nodes = store.visible_nodes().nonzero()[0]
+    rows = store.dense.rows(nodes[:: len(nodes) // QUANTILE_ROWS + 1]) + store.feature_offset
     return tuple(quantile_curve(values) if len(np.unique(values)) > 2 else None for values in rows.T)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from table_files import kinds_of, scaled
+from table_files import kinds_of, scaled, write
 
 from magna_scale import GraphDataModule, InputError, Tables
 from magna_scale.readers.tables.source import TableSource
@@ -249,3 +249,11 @@ def test_a_list_of_labels_keeps_its_separator():
         graph([1, 2], labels=labels) for labels in (["Food, drink;Travel", "Travel"], ["Food, drink", "Travel"])
     )
     assert read_later(first, later, task="multilabel").labels.tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("of_users", ["0", ""])
+def test_a_number_that_only_unlabelled_nodes_differ_in_still_tells_them_apart(of_users):
+    users = "".join(f"u{row},{'ab'[row % 2]},{of_users}\n" for row in range(40))
+    folder = write(nodes=f"id,label,size\n{users}s0,,2.5\ns1,,-7\ns2,,40\n", edges="source,target\nu0,s0\n")
+    shops = scaled(GraphDataModule(folder, standardize=True)).x[40:, 0]
+    assert shops[1] < shops[0] < shops[2]
