@@ -32,6 +32,7 @@ FIRST_ROUND = 30  # steps. Each further round doubles them
 ROUNDS = 4
 FEWEST_STEPS = 15  # a shorter run tells nothing
 VALIDATION_SHARE = 1.15  # what validating adds to the time of the steps
+LEARNT = 0.95  # the share of a constant guess's loss below which a network has learnt something
 POSITIONS_HANDICAP = 1.03  # on the loss, since such a network fits only its own graph
 
 
@@ -123,12 +124,13 @@ class Race:
         running = records
         done = 0
         with isolate_rng(self.device.type == "cuda"):
+            constant = self._constant_guess()
             for number in range(ROUNDS):
                 if not self._round(records, running, done, steps):
                     break
                 done = steps
                 steps = min(2 * steps, self.most_steps)
-                rivals = _survivors(rivals)
+                rivals = _survivors(rivals, constant.loss)
                 # The linear model is what users compare with, so it goes on for as long as it gains.
                 linear = [each for each in records if _is_linear(each) and each.outlook(1) < each.loss]
                 running = self._affordable(rivals, linear, steps - done)
@@ -136,14 +138,16 @@ class Race:
                 if steps == done or not running or (len(rivals) == 1 and number):
                     break
                 log.info("After %d steps, %d of them are left.", done, len(running))
-            if not done:
-                return None
-            course = self._course(self.entrants[0])
+        if not done:
+            return None
         winner = _leader(rivals, 0.5 if done < self.most_steps else 0)
         records.sort(key=lambda each: (each is not winner, -each.merit))
-        outputs = course.constant.expand(len(course.labels), -1)
-        constant = course.read(outputs, self.entrants[0].settings["model.monitor"], 0)
         return Outcome(winner.entrant, records, constant.score)
+
+    def _constant_guess(self) -> Reading:
+        course = self._course(self.entrants[0])
+        outputs = course.constant.expand(len(course.labels), -1)
+        return course.read(outputs, self.entrants[0].settings["model.monitor"], 0)
 
     def _first_round(self) -> int:
         """On a large graph, it shrinks so that the first two entrants still fit the budget."""
@@ -218,8 +222,10 @@ class Race:
         return self._courses[inputs]
 
 
-def _survivors(rivals: list[Record]) -> list[Record]:
+def _survivors(rivals: list[Record], constant_loss: float) -> list[Record]:
     """The leader, and up to half of all, by their outlook, if that is better than where the leader is now."""
+    if min(each.loss for each in rivals) > LEARNT * constant_loss:  # there is nothing yet to tell them apart by
+        return rivals
     leader = _leader(rivals, 0)
     hopeful = [each for each in rivals if each is not leader and each.outlook(1) < leader.loss]
     hopeful.sort(key=lambda each: each.outlook(0.5))

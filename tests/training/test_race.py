@@ -191,3 +191,9 @@ def test_a_graph_without_edges_trains():
     save(np.arange(COUNT) % 2, {"source": [], "target": []}, x=np.arange(COUNT) % 2 + np.linspace(0, 0.5, COUNT))
     run(f"{FIT} --trainer.max_steps 15 --trainer.default_root_dir run")
     assert read_json("run/run.json")["best"]["accuracy"] > 0.9
+
+
+def test_nobody_is_dropped_before_anything_is_learnt(few, steps):
+    planted("nothing")
+    run(f"{FIT} --trainer.max_steps 60 --trainer.default_root_dir run")
+    assert [each.steps for _, each in steps] == [60] * 3
