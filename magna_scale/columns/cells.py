@@ -43,6 +43,13 @@ class FitRows:
         self.train_sample = _thinned(train)
         self.visible_sample = _thinned(visible)
 
+    def of(self, values: pa.ChunkedArray) -> "FitRows":
+        """For one column. If it is empty in training, it describes the nodes without a label, and is fitted on them."""
+        if values.filter(self.train_sample).null_count < np.count_nonzero(self.train_sample):
+            return self
+        visible = np.asarray(self.visible)
+        return FitRows(visible, visible)
+
 
 @dataclass
 class Cells:

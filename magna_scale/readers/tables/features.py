@@ -39,9 +39,10 @@ def fit_columns(
     problems = []
     for key in keys:
         cells = table.cells(key)
+        own = rows if key in files else rows.of(cells.values)
         try:
-            kind = _kind_of_file(cells) if key in files else _kind(cells, roles.get(key), rows, objection)
-            column = None if isinstance(kind, str) else kind.fit(cells, rows)
+            kind = _kind_of_file(cells) if key in files else _kind(cells, roles.get(key), own, objection)
+            column = None if isinstance(kind, str) else kind.fit(cells, own)
         except TableError as error:
             problems.append(str(error))
             continue
