@@ -38,7 +38,7 @@ class Candidate(NamedTuple):
         if self.wide_lr and features >= WIDE:
             settings["optimizer.lr"] = self.wide_lr
         if self.positions:
-            settings["data.positions"] = POSITIONS
+            settings["data.positions"] = POSITIONS if features else 2 * POSITIONS
         return settings
 
 
