@@ -70,7 +70,7 @@ TABLES = {
     ],
     "controls": [
         Row("Uniform attention", (), "{}", UNIFORM, seeds=10),
-        Row("Uniform attention, with a consistency loss", (), "{}-consistency", UNIFORM, seeds=10),
+        Row("Uniform attention, with a consistency loss", (), "{}-consistency", UNIFORM, 10, datasets=["pubmed"]),
         Row("One hop", (), "{}", ONE_HOP),
     ],
 }
