@@ -31,7 +31,7 @@ def write_report(study: Study, finalists: list[Finalist], dataset: str) -> str:
         f"# {title} on {dataset}",
         *final,
         f"The search ran {len(trials)} trials in {study.minutes():.1f} minutes, and scored no test node. "
-        "The fresh seeds alone chose `best.yaml`.",
+        "The fresh seeds chose `best.yaml`.",
         "![Each trial's score](trials.svg)",
         table(["Trial", title, "Changes"], ([trial.number, outcome(trial), changes(trial)] for trial in trials)),
     ]
